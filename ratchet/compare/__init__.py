@@ -1,0 +1,1 @@
+"""Canonical arguments, tool classes and findings."""

@@ -1,0 +1,1 @@
+"""Settings, ratchet.toml, model ids and prices."""

@@ -1,0 +1,116 @@
+"""Finds the project and resolves everything that configures it."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import SecretStr, ValidationError
+
+from ratchet.config.entries import ProjectFile
+from ratchet.config.errors import UserError, did_you_mean
+from ratchet.config.fields import explain
+from ratchet.config.project_file import FILE_NAME, parse_project_file
+from ratchet.config.secrets import scrub_urls
+from ratchet.config.settings import Settings
+from ratchet.config.text import read_text
+from ratchet.config.variables import Variable, from_dotenv, from_environment
+
+SECRET_SETTINGS = frozenset(
+    name.upper()
+    for name, info in Settings.model_fields.items()
+    if SecretStr in (info.annotation, *get_args(info.annotation))
+)
+
+
+@dataclass(frozen=True)
+class Config:
+    root: Path
+    settings: Settings
+    file: ProjectFile
+    variables: Mapping[str, Variable] = field(repr=False)
+
+    def variable(self, name: str) -> str | None:
+        """Any variable, from the environment or else .env."""
+        found = self.variables.get(name.upper())
+        return found.value if found else None
+
+    @property
+    def simulated(self) -> bool:
+        return self.settings.ratchet_upstream == "sim"
+
+    @property
+    def pii_key_file(self) -> Path:
+        return self.settings.ratchet_pii_key_file or self.settings.ratchet_data_dir.parent / "pii.key"
+
+    @property
+    def secret_names(self) -> frozenset[str]:
+        named = {entry.api_key_env.upper() for entry in self.file.providers.values() if entry.api_key_env}
+        return SECRET_SETTINGS | named
+
+    @property
+    def secret_values(self) -> frozenset[str]:
+        return frozenset(value for name in self.secret_names if (value := self.variable(name)))
+
+    def misspelt_variables(self) -> list[str]:
+        """A sentence for each RATCHET_ variable that is close to a setting's name but is not one."""
+        known = [name.upper() for name in Settings.model_fields]
+        strays = (name for name in self.variables if name.startswith("RATCHET_") and name not in known)
+        stems = [name.removeprefix("RATCHET_") for name in known if name.startswith("RATCHET_")]
+        return [
+            f"{name} is not a setting.{did_you_mean(name, known)}"
+            for name in strays
+            if name not in self.secret_names and did_you_mean(name.removeprefix("RATCHET_"), stems)
+        ]
+
+
+def load_config(cwd: Path | None = None, environ: Mapping[str, str] | None = None) -> Config:
+    cwd = (cwd or Path.cwd()).resolve()
+    variables = from_environment(os.environ if environ is None else environ)
+    path: Path | None
+    if "RATCHET_CONFIG" in variables:
+        path = _absolute(cwd, Path(variables["RATCHET_CONFIG"].value))
+    else:
+        path = next((f / FILE_NAME for f in (cwd, *cwd.parents) if (f / FILE_NAME).exists()), None)
+    root = path.parent if path else cwd
+    variables = from_dotenv(root / ".env") | variables
+    if (named := variables.get("RATCHET_CONFIG")) and named.source == ".env":
+        path = _absolute(root, Path(named.value))
+    file = parse_project_file(read_text(path), str(path)) if path else ProjectFile()
+    settings = _validate(variables)
+    derived = _derive(settings, root, file) | {"ratchet_config": path}
+    return Config(root, settings.model_copy(update=derived), file, variables)
+
+
+def _absolute(base: Path, path: Path) -> Path:
+    return Path(os.path.normpath(base / os.path.expanduser(path)))  # noqa: PTH111 - never raises
+
+
+def _validate(variables: Mapping[str, Variable]) -> Settings:
+    values: dict[str, Any] = {
+        name: variables[name.upper()].value for name in Settings.model_fields if name.upper() in variables
+    }
+    try:
+        return Settings(**values)
+    except ValidationError as error:
+        lines = []
+        for problem in error.errors():
+            name, *inside = (str(step) for step in problem["loc"])
+            value, source = variables[name.upper()]
+            shown = "" if name.upper() in SECRET_SETTINGS else f"={scrub_urls(value)[:80]!r}"
+            where = f" at {inside[0]!r}" if inside else ""
+            lines.append(f"{name.upper()}{shown} (from {source}) is not allowed{where}: {explain(problem)}.")
+        raise UserError("\n".join(lines)) from None
+
+
+def _derive(settings: Settings, root: Path, file: ProjectFile) -> dict[str, Any]:
+    """Absolute paths, and the defaults that follow other values."""
+    following = {
+        "ratchet_upstream": "live" if file.providers else "sim",
+        "ratchet_proxy_url": f"http://127.0.0.1:{settings.ratchet_proxy_port}/v1",
+        "ratchet_mock_tools_url": f"http://127.0.0.1:{settings.ratchet_mock_tools_port}",
+        "ratchet_public_url": f"http://127.0.0.1:{settings.ratchet_dashboard_port}",
+    }
+    paths = {name: _absolute(root, value) for name, value in settings if isinstance(value, Path)}
+    return paths | {name: value for name, value in following.items() if name not in settings.model_fields_set}

@@ -1,0 +1,61 @@
+"""Parses ratchet.toml, and says where it is wrong."""
+
+import tomllib
+from decimal import Decimal
+from typing import get_args
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from ratchet.config.entries import Entry, ModelEntry, PriceEntry, ProjectFile, ProviderEntry, SkillsEntry
+from ratchet.config.errors import UserError, did_you_mean
+from ratchet.config.fields import explain
+from ratchet.config.purposes import ModelPurpose
+
+FILE_NAME = "ratchet.toml"
+
+_ENTRY_OF: dict[str | int, type[Entry]] = {
+    "providers": ProviderEntry,
+    "prices": PriceEntry,
+    "models": ModelEntry,
+    "skills": SkillsEntry,
+}
+
+
+def parse_project_file(text: str, name: str = FILE_NAME) -> ProjectFile:
+    try:
+        file = ProjectFile.model_validate(tomllib.loads(text, parse_float=Decimal))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UserError(f"{name} is not valid TOML: {error}. Correct that line.") from None
+    except ValidationError as error:
+        # A misspelt key also shows up as a missing one, so the misspelling goes first.
+        problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+        raise UserError("\n".join(f"{name}: {_describe(problem)}" for problem in problems)) from None
+    for purpose, entry in file.models.items():
+        if entry.provider is not None and entry.provider not in file.providers:
+            hint = did_you_mean(entry.provider, file.providers) or " Add it, or name another."
+            raise UserError(
+                f"{name}: [models.{purpose}] names the provider {entry.provider!r}, "
+                f"but there is no [providers.{entry.provider}].{hint}"
+            )
+    return file
+
+
+def _describe(problem: ErrorDetails) -> str:
+    """Never quotes a value, since people paste keys into this file by mistake."""
+    place = problem["loc"]
+    path = ".".join(str(step) for step in place if step != "[key]")
+    if place[-1] == "[key]" and place[0] == "models":
+        return _unknown(path, str(place[-2]), get_args(ModelPurpose))
+    if problem["type"] != "extra_forbidden":
+        return f"{path}: {explain(problem)}."
+    if place[-1] == "api_key":
+        return f'{path}: this file never holds a secret. Put the key in .env and write api_key_env = "NAME".'
+    if len(place) == 3 and place[0] == "prices" and isinstance(problem["input"], dict):
+        return f'{path}: a model name with a dot needs quotes: [prices."{place[1]}.{place[2]}"].'
+    entry = ProjectFile if len(place) == 1 else _ENTRY_OF[place[0]]
+    return _unknown(path, str(place[-1]), tuple(entry.model_fields))
+
+
+def _unknown(path: str, key: str, known: tuple[str, ...]) -> str:
+    return f"{path} is not a known key." + (did_you_mean(key, known) or f" Use one of: {', '.join(known)}.")

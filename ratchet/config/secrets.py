@@ -1,0 +1,28 @@
+"""Keeps secrets out of errors and logs."""
+
+import re
+from collections.abc import Iterable
+
+HIDDEN = "[hidden]"
+# Replacing anything shorter would garble ordinary words, and no real key is so short.
+SHORTEST_SECRET = 8
+
+_URL = re.compile(r"(https?://)(?:[^\s/]{0,512}@)?([^\s/?#'\"<>]+)([^\s?#'\"<>]*)([?#][^\s'\"<>]*)?")
+_PLAIN_SEGMENT = re.compile(r"[a-z_.:)-]{0,24}|v\d\w{0,8}[.:,)]?")
+
+
+def scrub_urls(text: str) -> str:
+    """Drops each URL's password, its query, and any path segment that is not a plain word."""
+
+    def scrub(url: re.Match[str]) -> str:
+        path = "/".join(part if _PLAIN_SEGMENT.fullmatch(part) else HIDDEN for part in url[3].split("/"))
+        return f"{url[1]}{url[2]}{path}{'?' + HIDDEN if url[4] else ''}"
+
+    return _URL.sub(scrub, text)
+
+
+def scrub_values(text: str, secrets: Iterable[str]) -> str:
+    for secret in sorted(secrets, key=len, reverse=True):
+        if len(secret) >= SHORTEST_SECRET:
+            text = text.replace(secret, HIDDEN)
+    return text

@@ -1,0 +1,1 @@
+"""Bless, select, sample, decide."""

@@ -1,0 +1,1 @@
+"""Reservations, caps and keys."""

@@ -1,0 +1,1 @@
+"""Reaching an upstream, and what it charges."""

@@ -1,0 +1,85 @@
+"""What the proxy needs of an upstream, live or simulated."""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+from ratchet.config.purposes import Purpose
+from ratchet.wire.dialect import Dialect
+from ratchet.wire.jsonio import Json
+from ratchet.wire.usage import Demand, Usage
+
+
+class NotSentError(Exception):
+    """The request provably never left, so it cost nothing."""
+
+
+class BrokenError(Exception):
+    """The request may have arrived, and its answer did not, or not whole."""
+
+
+class Response(Protocol):
+    status: int
+
+    @property
+    def headers(self) -> Mapping[str, str]:
+        """Names are in lower case. The body is already decompressed, whatever they say."""
+
+    async def read(self) -> bytes:
+        """The next bytes to arrive, or none at the end. Raises BrokenError."""
+
+    def close(self) -> None: ...
+
+
+class Transport(Protocol):
+    async def post(self, url: str, headers: Mapping[str, str], payload: bytes) -> Response:
+        """Never retries and never follows a redirect. Raises NotSentError or BrokenError."""
+
+    async def close(self) -> None: ...
+
+
+class Route(Protocol):
+    """One model at one provider, in one dialect."""
+
+    @property
+    def provider(self) -> str: ...
+
+    @property
+    def model(self) -> str:
+        """With any alias resolved."""
+
+    @property
+    def simulated(self) -> bool: ...
+
+    @property
+    def context_window(self) -> int:
+        """The most input that the model takes, or a generous figure where that is unknown."""
+
+    def prepare(self, body: Json, demand: Demand) -> None:
+        """Fits the body to the provider, in place: model id, output limit, stream usage and other knobs.
+
+        Afterwards `demand.output_limit` is the limit that the body carries. Raises ApiError.
+        """
+
+    def worst_case(self, demand: Demand, input_tokens: int) -> int:
+        """The most nano-dollars that the call can cost. Raises ApiError when there is no such bound.
+
+        `input_tokens` bounds all input, media and hidden tokens included.
+        """
+
+    def cost(self, demand: Demand, usage: Usage) -> tuple[int, bool]:
+        """Nano-dollars due, and whether any part of that is an estimate."""
+
+    @property
+    def tokens_per_image(self) -> int:
+        """The most that one image can count as."""
+
+    async def send(self, path: str, body: Json, payload: bytes, headers: Mapping[str, str]) -> Response:
+        """Posts `payload`, which is `body` encoded, to `path` below the provider's /v1/.
+
+        `headers` are the client's, in lower case; only those that the dialect needs go on.
+        """
+
+
+class Routes(Protocol):
+    def route(self, dialect: Dialect, model: str, purpose: Purpose) -> Route:
+        """Raises ApiError when no provider serves the model in this dialect, or it has no price."""

@@ -1,0 +1,1 @@
+"""Admit, reserve, forward, settle, record."""

@@ -1,0 +1,1 @@
+"""Runs goldens again: runner, worker, sidecar and harness."""

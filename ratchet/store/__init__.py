@@ -1,0 +1,1 @@
+"""SQLite, its one writer and its migrations."""

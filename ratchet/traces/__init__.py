@@ -1,0 +1,1 @@
+"""Runs, goldens, slots and personal data."""

@@ -1,0 +1,1 @@
+"""Each dialect to and from one conversation and usage model, with no I/O."""

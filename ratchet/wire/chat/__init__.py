@@ -1,0 +1,52 @@
+"""OpenAI Chat Completions."""
+
+from typing import Any
+
+from ratchet.wire import openai_common
+from ratchet.wire.chat import demand, history, reply, stream
+from ratchet.wire.conversation import DialectName, Message
+from ratchet.wire.errors import ApiError
+from ratchet.wire.jsonio import Json, dumps
+from ratchet.wire.sse import write_event
+
+# Everything else in a request may reach the model, on one server or another.
+_NOT_PROMPT = frozenset(
+    {"messages", "stream", "stream_options", "max_tokens", "max_completion_tokens", "temperature", "top_p"}
+    | {"seed", "user", "metadata", "store", "n", "safety_identifier", "prompt_cache_key"}
+)
+
+
+class Chat:
+    name: DialectName = "chat"
+    path = "chat/completions"
+
+    demand = staticmethod(demand.read_demand)
+    read_setup = staticmethod(history.read_setup)
+    read_turns = staticmethod(history.read_turns)
+    write_request = staticmethod(history.write_request)
+    read_reply = staticmethod(reply.read_reply)
+    write_reply = staticmethod(reply.write_reply)
+    write_stream = staticmethod(stream.write_stream)
+    write_error = staticmethod(openai_common.error_envelope)
+
+    def turns(self, body: Json) -> list[Any]:
+        turns: list[Any] = body["messages"]
+        return turns
+
+    def last_reply_start(self, turns: list[Any]) -> int:
+        return next((at for at in range(len(turns) - 1, 0, -1) if turns[at].get("role") == "assistant"), 0)
+
+    def fingerprint(self, turns: list[Any]) -> bytes:
+        return dumps(turns)[1:-1]
+
+    def prompt_fields(self, body: Json) -> list[Any]:
+        return [item for item in body.items() if item[0] not in _NOT_PROMPT]
+
+    def read_system(self, body: Json) -> list[Message]:
+        return []
+
+    def stream_reader(self) -> stream.ChatStreamReader:
+        return stream.ChatStreamReader()
+
+    def write_stream_error(self, error: ApiError) -> bytes:
+        return write_event(openai_common.error_envelope(error))

@@ -1,0 +1,155 @@
+"""Chat requests to and from the conversation model."""
+
+from typing import Any
+
+from ratchet.wire.chat.demand import CLIENT_TOOL_TYPES
+from ratchet.wire.conversation import Conversation, Message, Part, Role, Setup, Tool, ToolCall
+from ratchet.wire.jsonio import Json, as_object, as_objects, as_text, dumps_text, without
+
+_ROLES: dict[str, Role] = {
+    "system": "system",
+    "developer": "system",
+    "assistant": "assistant",
+    "tool": "tool",
+    "function": "tool",
+}
+_REASONING = ("reasoning_content", "reasoning", "reasoning_details")
+_NOT_PARAMS = frozenset({"model", "messages", "tools", "stream", "stream_options", "store", "metadata"})
+_MESSAGE_FIELDS = frozenset(
+    {"role", "content", "tool_calls", "tool_call_id", "function_call", "refusal", "annotations", *_REASONING}
+)
+_TEXT_FIELDS = frozenset({"type", "text"})
+_CALL_FIELDS = frozenset({"id", "type", "function", "index"})
+_FUNCTION_FIELDS = frozenset({"name", "description", "parameters"})
+# Marks a call made in the form that came before `tool_calls`.
+_LEGACY: Json = {"type": "function_call"}
+
+
+def read_setup(body: Json) -> Setup:
+    tools = tuple(_read_tool(tool) for tool in as_objects(body.get("tools")))
+    return Setup("chat", as_text(body.get("model")), tools, without(body, _NOT_PARAMS))
+
+
+def _read_tool(tool: Json) -> Tool:
+    kind = tool.get("type")
+    spec = as_object(tool.get(as_text(kind) or "function"))
+    name, description = as_text(spec.get("name")) or as_text(kind), as_text(spec.get("description"))
+    if kind not in ("function", None):
+        return Tool(name, description, hosted=kind not in CLIENT_TOOL_TYPES, native=tool)
+    native = without(tool | {"function": without(spec, _FUNCTION_FIELDS) or None}, frozenset({"type"}))
+    parameters = spec.get("parameters")
+    return Tool(name, description, parameters if type(parameters) is dict else None, native=native or None)
+
+
+def read_turns(turns: list[Any]) -> list[Message]:
+    return [read_message(turn) for turn in turns]
+
+
+def read_message(turn: Json) -> Message:
+    named_role, content = as_text(turn.get("role")), turn.get("content")
+    role = _ROLES.get(named_role, "user")
+    if len(turn) == 2 and type(content) is str and role == named_role:
+        return Message(role, (Part(content),))
+    parts = [Part(kind="reasoning", native={name: turn[name]}) for name in _REASONING if turn.get(name)]
+    parts += _read_content(content if content is not None else turn.get("refusal"))
+    calls = [_read_call(call) for call in as_objects(turn.get("tool_calls"))]
+    if turn.get("function_call"):
+        calls.append(_read_call({"function": turn["function_call"]}, _LEGACY))
+    native = without(turn, _MESSAGE_FIELDS) | ({} if named_role in (role, "") else {"role": named_role})
+    return Message(role, tuple(parts), tuple(calls), as_text(turn.get("tool_call_id")), native=native or None)
+
+
+def _read_content(content: Any) -> list[Part]:
+    if content is None or type(content) is str:
+        return [] if content is None else [Part(content)]
+    if type(content) is not list:
+        return [Part(dumps_text(content))]
+    return [_read_part(part) if type(part) is dict else Part(str(part)) for part in content]
+
+
+def _read_part(part: Json) -> Part:
+    kind = part.get("type")
+    if kind in ("text", None) and type(part.get("text")) is str:
+        return Part(part["text"], native=without(part, _TEXT_FIELDS) or None)
+    if kind == "refusal":
+        return Part(as_text(part.get("refusal")))
+    return Part(kind="reasoning" if kind == "thinking" else "media", native=part)
+
+
+def _read_call(call: Json, native: Json | None = None) -> ToolCall:
+    custom = call.get("type") == "custom"
+    spec = as_object(call.get("custom" if custom else "function"))
+    arguments = spec.get("input" if custom else "arguments")
+    if type(arguments) is not str:
+        arguments = "" if arguments is None else dumps_text(arguments)
+    native = {"type": "custom"} if custom else native or without(call, _CALL_FIELDS) or None
+    return ToolCall(as_text(call.get("id")), as_text(spec.get("name")), arguments, native)
+
+
+def write_request(conversation: Conversation) -> Json:
+    setup = conversation.setup
+    body = {
+        "model": setup.model,
+        "messages": [write_message(m) for m in conversation.messages],
+        **setup.params,
+    }
+    if setup.tools:
+        body["tools"] = [_write_tool(tool) for tool in setup.tools]
+    return body
+
+
+def _write_tool(tool: Tool) -> Json:
+    native = tool.native or {}
+    if "type" in native:
+        return native
+    function = {"name": tool.name, "description": tool.description or None, "parameters": tool.parameters}
+    function = without(function, frozenset()) | native.get("function", {})
+    return {"type": "function", **native, "function": function}
+
+
+def write_message(message: Message) -> Json:
+    turn: Json = {"role": message.role, "content": None}
+    content: list[Json] = []
+    for part in message.parts:
+        native = part.native or {}
+        if part.kind == "text":
+            content.append({"type": "text", "text": part.text, **native})
+        elif "type" in native:
+            content.append(native)
+        else:
+            turn |= native
+    if content:
+        is_plain = len(content) == 1 and content[0].keys() == _TEXT_FIELDS
+        turn["content"] = content[0]["text"] if is_plain else content
+    elif not message.tool_calls:
+        turn["content"] = ""
+    for call in message.tool_calls:
+        if call.native == _LEGACY:
+            turn["function_call"] = {"name": call.name, "arguments": call.arguments}
+        else:
+            turn.setdefault("tool_calls", []).append(_write_call(call))
+    if message.tool_call_id:
+        turn["tool_call_id"] = message.tool_call_id
+    return turn | (message.native or {})
+
+
+def _write_call(call: ToolCall) -> Json:
+    if call.native == {"type": "custom"}:
+        return {"id": call.id, "type": "custom", "custom": {"name": call.name, "input": call.arguments}}
+    function = {"name": call.name, "arguments": call.arguments}
+    return {"id": call.id, "type": "function", "function": function, **(call.native or {})}
+
+
+def portable_message(message: Message) -> Json:
+    """A message of any dialect in plain chat form, for people and exports."""
+    parts = tuple(
+        Part(part.text if part.kind == "text" else f"[{as_object(part.native).get('type', part.kind)}]")
+        for part in message.parts
+        if part.kind != "reasoning"
+    )
+    calls = tuple(ToolCall(call.id, call.name, call.arguments) for call in message.tool_calls)
+    text = (Part("\n".join(part.text for part in parts)),) if parts else ()
+    name = as_object(message.native).get("name")
+    return write_message(Message(message.role, text, calls, message.tool_call_id)) | (
+        {"name": name} if name else {}
+    )

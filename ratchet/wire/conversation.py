@@ -1,0 +1,84 @@
+"""One model of a conversation, whichever dialect carried it.
+
+A `native` field holds what only the original dialect understands. It is sent again in a replay and is
+never compared.
+"""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from ratchet.wire.jsonio import Json, loads
+
+Role = Literal["system", "user", "assistant", "tool"]
+DialectName = Literal["chat", "responses", "messages", "embeddings"]
+
+
+class Part(Struct, frozen=True, omit_defaults=True):
+    """A stretch of text, or a block kept whole in `native`.
+
+    `media` is an image, file or sound; `reasoning` is a model's thinking; `hosted` is the work of a tool
+    that the provider itself ran.
+    """
+
+    text: str = ""
+    kind: Literal["text", "media", "reasoning", "hosted"] = "text"
+    native: Json | None = None
+
+
+class ToolCall(Struct, frozen=True, omit_defaults=True):
+    id: str
+    name: str
+    # As the model wrote them, which is not always JSON.
+    arguments: str
+    native: Json | None = None
+
+    @property
+    def parsed_arguments(self) -> Any:
+        """The arguments as a value, or their text when they are not JSON."""
+        try:
+            return loads(self.arguments.strip() or "{}")
+        except ValueError:
+            return self.arguments
+
+
+class Message(Struct, frozen=True, omit_defaults=True):
+    """A model's reply is always one assistant message, and each tool result is one tool message."""
+
+    role: Role
+    parts: tuple[Part, ...] = ()
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str = ""
+    is_error: bool = False
+    native: Json | None = None
+
+    @property
+    def text(self) -> str:
+        return "\n".join([part.text for part in self.parts if part.kind == "text"])
+
+
+def said(role: Role, text: str, *, tool_call_id: str = "") -> Message:
+    return Message(role, (Part(text),), tool_call_id=tool_call_id)
+
+
+class Tool(Struct, frozen=True, omit_defaults=True):
+    name: str
+    description: str = ""
+    parameters: Json | None = None
+    # Run by the provider itself, so a replay could not keep it from touching the world.
+    hosted: bool = False
+    native: Json | None = None
+
+
+class Setup(Struct, frozen=True, omit_defaults=True):
+    """Everything in a request but its messages. `params` leaves out streaming and server-side state."""
+
+    dialect: DialectName
+    model: str
+    tools: tuple[Tool, ...] = ()
+    params: Json = {}
+
+
+class Conversation(Struct, frozen=True):
+    setup: Setup
+    messages: tuple[Message, ...]

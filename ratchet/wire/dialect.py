@@ -1,0 +1,91 @@
+"""What each dialect must be able to do.
+
+A request's *turns* are its raw history items, in the dialect's own shape. Readers never raise on odd
+input: only `demand` rejects a request, and it is always called first.
+"""
+
+from collections.abc import Iterator
+from typing import Any, Literal, Protocol
+
+from msgspec import Struct
+
+from ratchet.wire.conversation import Conversation, DialectName, Message, Setup
+from ratchet.wire.errors import ApiError
+from ratchet.wire.jsonio import Json
+from ratchet.wire.sse import Event
+from ratchet.wire.usage import Demand, Usage
+
+
+class Reply(Struct, kw_only=True):
+    # None where the model said nothing, as with embeddings or an error.
+    message: Message | None = None
+    # None where it is missing or not credible.
+    usage: Usage | None = None
+    id: str = ""
+    # Cut short by the output limit.
+    truncated: bool = False
+    # An error that arrived inside a 200.
+    error: str | None = None
+
+
+# "usage" is an event that carries nothing else. "last" is the event after which a client stops reading.
+EventKind = Literal["content", "usage", "last"]
+
+
+class StreamReader(Protocol):
+    def feed(self, event: Event) -> EventKind: ...
+
+    @property
+    def complete(self) -> bool:
+        """Whether the model's answer arrived whole."""
+
+    def reply(self) -> Reply:
+        """What has arrived so far. It has usage only if that usage is final."""
+
+
+class Dialect(Protocol):
+    name: DialectName
+    # Below /v1/, on Ratchet and on a provider alike.
+    path: str
+
+    def demand(self, body: Json) -> Demand:
+        """Raises ApiError when a field that decides the cost is wrong."""
+
+    def turns(self, body: Json) -> list[Any]: ...
+
+    def last_reply_start(self, turns: list[Any]) -> int:
+        """Where the model's latest reply begins, which is where the request before this one ended; else 0."""
+
+    def fingerprint(self, turns: list[Any]) -> bytes:
+        """Comma-separated JSON of the turns, less cache markers, which clients move on every call."""
+
+    def prompt_fields(self, body: Json) -> list[Any]:
+        """Every value outside the turns that reaches the model as input or changes how input is counted."""
+
+    def read_setup(self, body: Json) -> Setup: ...
+
+    def read_system(self, body: Json) -> list[Message]:
+        """System text that stands outside the turns."""
+
+    def read_turns(self, turns: list[Any]) -> list[Message]:
+        """Reading the two sides of `last_reply_start` apart gives the same as reading them together."""
+
+    def read_reply(self, body: Json) -> Reply: ...
+
+    def stream_reader(self) -> StreamReader: ...
+
+    def write_request(self, conversation: Conversation) -> Json:
+        """A request that is not streamed and depends on no server-side state."""
+
+    def write_reply(self, reply: Reply, model: str) -> Json: ...
+
+    def write_stream(self, reply: Reply, request: Json) -> Iterator[bytes]: ...
+
+    def write_error(self, error: ApiError) -> Json: ...
+
+    def write_stream_error(self, error: ApiError) -> bytes: ...
+
+
+def read_request(dialect: Dialect, body: Json) -> Conversation:
+    messages = dialect.read_system(body) + dialect.read_turns(dialect.turns(body))
+    return Conversation(dialect.read_setup(body), tuple(messages))

@@ -1,0 +1,83 @@
+"""What a call may use, and what it did use."""
+
+from decimal import Decimal
+from typing import Any, Literal
+
+from msgspec import Struct
+
+# A count above this is a broken server, not a bill.
+MAX_CREDIBLE_TOKENS = 10**9
+
+
+class Demand(Struct, kw_only=True):
+    """The facts of a request that bound its cost."""
+
+    model: str
+    stream: bool = False
+    output_limit: int | None = None
+    choices: int = 1
+    service_tier: str | None = None
+    speed: str | None = None
+    region: str | None = None
+    # "long" where the request asks for a dearer, longer-lived cache entry.
+    cache_write: Literal["none", "short", "long"] = "none"
+    images: int = 0
+    # Files, sound and anything else whose tokens only the context window bounds.
+    documents: int = 0
+    audio: bool = False
+    # Bytes of inline images and files: part of the body, but not text.
+    media_bytes: int = 0
+    # Tokens that the provider adds by itself, such as its preamble for tools.
+    hidden_tokens: int = 0
+    # The reply whose history the server brings back in.
+    previous_id: str | None = None
+    # Other text held on the server, such as a stored prompt or conversation.
+    stored_input: bool = False
+    fallback_models: tuple[str, ...] = ()
+    # Features in use whose cost has no bound, by the name that the client gave them.
+    unbounded: tuple[str, ...] = ()
+
+
+class Usage(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Token counts in buckets that do not overlap. `output` includes reasoning."""
+
+    input: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    cache_write_long: int = 0
+    audio_input: int = 0
+    output: int = 0
+    audio_output: int = 0
+    web_searches: int = 0
+    file_searches: int = 0
+    # A hosted tool ran whose fee these counts do not show.
+    unmetered_tools: bool = False
+    service_tier: str | None = None
+    speed: str | None = None
+    region: str | None = None
+    # The model that the reply says served it.
+    model: str | None = None
+    # What the provider itself says that it charged.
+    reported_usd: Decimal | None = None
+
+    @property
+    def total_input(self) -> int:
+        return self.input + self.cache_read + self.cache_write + self.cache_write_long + self.audio_input
+
+    @property
+    def total_output(self) -> int:
+        return self.output + self.audio_output
+
+
+class NotCredibleError(ValueError):
+    """Usage that no honest server would report."""
+
+
+def token_count(value: Any, *, required: bool = False) -> int:
+    if value is None and not required:
+        return 0
+    if type(value) is float and value.is_integer():
+        value = int(value)
+    if type(value) is not int or not 0 <= value <= MAX_CREDIBLE_TOKENS:
+        raise NotCredibleError
+    return value
