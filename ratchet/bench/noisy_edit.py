@@ -1,0 +1,80 @@
+"""A check of one made-up edit: dice stand in for the model, and the real procedure decides."""
+
+from dataclasses import dataclass
+from random import Random
+
+from ratchet.gate.sampling.conclusion import conclude
+from ratchet.gate.sampling.model import Conclusion, Policy, Sample, Trial, Weight
+from ratchet.gate.sampling.rounds import next_round
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    name: str
+    goldens: int = 15
+    turns: int = 1
+    # The chance that a turn differs with no edit, and how many hard signs those differences spread over.
+    noise: float = 0.18
+    signs: int = 1
+    # Draw each golden's own noise from a beta distribution with that mean.
+    uneven: bool = False
+    hints: float = 0.0
+    broken: int = 0
+    # The chance that the edit spoils a replay of a broken golden, and whether noise can show that sign too.
+    damage: float = 1.0
+    own_sign: bool = False
+    # Controls that each golden brings from earlier checks.
+    stored: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Checked:
+    conclusion: Conclusion
+    # A replay of some of a golden's turns costs that fraction of a replay.
+    replays: float
+    rounds: int
+
+
+def _weight(sign: str) -> Weight:
+    return "hint" if sign.endswith("read") else "hard"
+
+
+_POLICY = Policy(weight=_weight, turn=lambda sign: int(sign.partition(":")[0]))
+# With a mean of 18%, nine goldens in ten fall between 3% and 40%.
+_BETA_SIZE = 10
+
+
+def check(case: Case, dice: Random) -> Checked:
+    ids = [str(number) for number in range(case.goldens)]
+    noise = {golden: _own_noise(case, dice) for golden in ids}
+    broken = set(dice.sample(ids, case.broken))
+
+    def replay(golden: str, edited: bool, turns: frozenset[int] | None) -> Sample:
+        signs = set()
+        for turn in range(case.turns) if turns is None else sorted(turns):
+            if dice.random() < noise[golden]:
+                signs.add(f"{turn}:{dice.randrange(case.signs)}")
+            if dice.random() < case.hints:
+                signs.add(f"{turn}:read")
+            if edited and turn == 0 and golden in broken and dice.random() < case.damage:
+                signs.add("0:damage" if case.own_sign else "0:0")
+        return Sample(frozenset(signs), turns=turns)
+
+    trials = {golden: Trial(golden, frozenset({"skill"}), reused=case.stored) for golden in ids}
+    for golden, trial in trials.items():
+        trial.control += [replay(golden, False, None) for _ in range(case.stored)]
+    replays, rounds = 0.0, 0
+    while requests := next_round(list(trials.values()), _POLICY):
+        rounds += 1
+        for request in requests:
+            trial, edited = trials[request.golden_id], request.arm == "candidate"
+            samples = trial.candidate if edited else trial.control
+            samples += [replay(request.golden_id, edited, request.turns) for _ in range(request.count)]
+            replays += request.count * (1 if request.turns is None else len(request.turns) / case.turns)
+    return Checked(conclude(list(trials.values()), _POLICY), replays, rounds)
+
+
+def _own_noise(case: Case, dice: Random) -> float:
+    if not case.uneven:
+        return case.noise
+    return dice.betavariate(case.noise * _BETA_SIZE, (1 - case.noise) * _BETA_SIZE)

@@ -1,0 +1,87 @@
+"""Error rates and cost of the decision procedure, by seeded Monte Carlo. It measures no model."""
+
+from collections import Counter
+from dataclasses import dataclass
+from math import sqrt
+from random import Random
+from statistics import NormalDist, fmean
+
+from ratchet.bench.noisy_edit import Case, check
+from ratchet.config.errors import UserError
+
+LABEL = "Simulated: these figures measure the decision procedure, not any model."
+MAX_EDITS = 100_000
+
+CASES = (
+    Case("Harmless"),
+    Case("Harmless, noise over five signs", signs=5),
+    Case("Harmless, uneven noise", uneven=True),
+    Case("Harmless, a hint in 25% of replays", hints=0.25),
+    Case("Harmless, 12 stored controls", stored=12),
+    Case("Harmless, 50% noise", noise=0.5),
+    Case("Harmless, seven turns", turns=7),
+    Case("Harmless, 40 goldens", goldens=40),
+    Case("Harmless, a single golden", goldens=1),
+    Case("Three broken", broken=3),
+    Case("Three broken, noise over five signs", broken=3, signs=5),
+    Case("Three broken, uneven noise", broken=3, uneven=True),
+    Case("Three broken, 40 goldens", broken=3, goldens=40),
+    Case("Three broken 80% of the time", broken=3, damage=0.8),
+    Case("Three broken half the time", broken=3, damage=0.5),
+    Case("One broken", broken=1),
+    Case("One broken, seven turns", broken=1, turns=7),
+    Case("One broken half the time", broken=1, damage=0.5),
+    Case("One broken half the time, by a sign of its own", broken=1, damage=0.5, own_sign=True),
+    Case("One broken, no noise", broken=1, noise=0.0),
+    Case("All broken, no noise", broken=15, noise=0.0),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Rate:
+    """A proportion with its 95% Wilson interval."""
+
+    value: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"{self.value:.1%} ({self.low * 100:.1f}-{self.high * 100:.1f})"
+
+
+@dataclass(frozen=True, slots=True)
+class Figure:
+    name: str
+    edits: int
+    goldens: int
+    blocked: Rate
+    held: Rate
+    # Means over the edits; replays include controls.
+    replays_per_golden: float
+    rounds: float
+
+
+def measure(edits: int, seed: int) -> list[Figure]:
+    return [measure_case(case, edits, seed) for case in CASES]
+
+
+def measure_case(case: Case, edits: int, seed: int) -> Figure:
+    if not 1 <= edits <= MAX_EDITS:
+        raise UserError(f"Cannot measure {edits:,} edits. Give a number from 1 to {MAX_EDITS:,}.")
+    dice = Random(f"{seed}:{case.name}")
+    decisions: Counter[str] = Counter()
+    replays, rounds = [], []
+    for _ in range(edits):
+        checked = check(case, dice)
+        decisions[checked.conclusion.decision] += 1
+        replays.append(checked.replays / case.goldens)
+        rounds.append(checked.rounds)
+    blocked, held = rate(decisions["BLOCK"], edits), rate(decisions["WARN"], edits)
+    return Figure(case.name, edits, case.goldens, blocked, held, fmean(replays), fmean(rounds))
+
+
+def rate(hits: int, total: int) -> Rate:
+    z = NormalDist().inv_cdf(0.975)
+    centre = (hits + z * z / 2) / (total + z * z)
+    margin = z * sqrt(hits * (total - hits) / total + z * z / 4) / (total + z * z)
+    return Rate(hits / total, max(centre - margin, 0.0), min(centre + margin, 1.0))

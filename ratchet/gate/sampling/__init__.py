@@ -1,0 +1,1 @@
+"""Tells a regression from noise: what to replay next, and what the replays so far prove."""

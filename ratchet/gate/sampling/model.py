@@ -1,0 +1,88 @@
+"""What the driver of the replays and the decision procedure say to each other."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal
+
+Arm = Literal["candidate", "control"]
+Decision = Literal["PASS", "WARN", "BLOCK"]
+Outcome = Literal["pass", "regressed", "flaky", "stale", "unknown"]
+# "hard", "soft" and "opinion" (one that the judges agree on) are findings, and can block; an opinion does
+# so only while no control shares it. A "hint" can only hold an edit. "improved" is never damage.
+Weight = Literal["hard", "soft", "opinion", "hint", "improved"]
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """What one replay showed. A sign is the key of a finding: equal keys are the same finding."""
+
+    signs: frozenset[str] = frozenset()
+    failed: bool = False
+    # Set when only these turns were replayed, so that silence about the others is not taken as evidence.
+    turns: frozenset[int] | None = None
+
+    def covers(self, turn: int | None) -> bool:
+        return not self.failed and (self.turns is None or turn in self.turns)
+
+
+@dataclass(slots=True)
+class Trial:
+    """One selected golden. Append samples in the order asked for, not the order in which they finish."""
+
+    golden_id: str
+    skills: frozenset[str] = frozenset()
+    candidate: list[Sample] = field(default_factory=list)
+    control: list[Sample] = field(default_factory=list)
+    # How many samples at the front of `control` come from earlier checks.
+    reused: int = 0
+
+    @property
+    def fresh_control(self) -> list[Sample]:
+        return self.control[self.reused :]
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    controls: bool = True
+    weight: Callable[[str], Weight] = lambda sign: "hard"
+    # The turn whose replay can show a sign; None when it takes the whole golden.
+    turn: Callable[[str], int | None] = lambda sign: None
+    # The most that the chance of blocking a harmless edit can be.
+    alpha: float = 0.01
+    samples_per_skill: int = 8
+    # Samples an arm for one golden, after its first replay.
+    limit: int = 24
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    golden_id: str
+    arm: Arm
+    count: int
+    # The turns under suspicion; None asks for the whole golden. Replaying more than this is always sound.
+    turns: frozenset[int] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    """One golden's result, told through the sign that matters most."""
+
+    outcome: Outcome
+    sign: str | None
+    candidate_hits: int
+    candidate_samples: int
+    control_hits: int
+    control_samples: int
+    # Already adjusted for every golden, sign and look of the edit: compare it with `Policy.alpha`.
+    p_value: float
+    why: str
+    # Whether this golden alone keeps the edit from passing.
+    holds: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Conclusion:
+    decision: Decision
+    goldens: dict[str, Standing]
+    # Causes of a WARN that belong to no one golden.
+    reasons: tuple[str, ...] = ()

@@ -1,0 +1,139 @@
+"""Where each difference stands: proven, dismissed, or worth more replays."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from ratchet.gate.sampling.evidence import Counts, odds
+from ratchet.gate.sampling.model import Policy, Trial
+from ratchet.gate.sampling.shares import findings, hints, most_promising, shares
+from ratchet.gate.sampling.tally import Tally, tally
+
+# "varied" is the findings of one turn taken together: an edit may break a golden in a new way each time.
+Kind = Literal["finding", "varied", "hint"]
+# "follows" is as good as proven, but of a sort that cannot block; "leans" is undecided at the limit;
+# "recurs" is all that can be said with controls off.
+State = Literal["proven", "follows", "leans", "recurs", "open", "dismissed"]
+
+# A finding seen once in this many samples did not recur.
+RETEST_UNTIL = 4
+# One seen this often is not dismissed before the controls have been heard.
+NEEDS_CONTROLS = 3
+_DISMISS_BELOW = 0.25
+_LEANS_ABOVE = 2.0
+_HINTED_GOLDENS = 3
+_HINT_LIMIT = 10
+_GIVE_UP_AFTER_FAILURES = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Suspicion:
+    sign: str
+    kind: Kind
+    turn: int | None
+    tally: Tally
+    # Its part of the allowance for error. What cannot block takes none from the rest, and is tested alone.
+    share: float
+    odds: float
+    state: State
+
+    @property
+    def p_value(self) -> float:
+        return 1 / max(self.tally.evidence() * self.share, 1.0)
+
+
+def room(trial: Trial, policy: Policy) -> tuple[int, int]:
+    """How many more candidates and controls this golden may have."""
+    return max(policy.limit + 1 - len(trial.candidate), 0), max(policy.limit - len(trial.fresh_control), 0)
+
+
+def failing(trial: Trial) -> bool:
+    return sum(sample.failed for sample in trial.candidate + trial.fresh_control) >= _GIVE_UP_AFTER_FAILURES
+
+
+def stale(counts: Counts) -> bool:
+    return counts.control_hits >= 3 and counts.control_hits >= 0.8 * counts.control_samples
+
+
+def flaky(counts: Counts) -> bool:
+    return counts.control_hits >= 2 and counts.control_hits >= 0.25 * counts.control_samples
+
+
+def suspicions(trials: Sequence[Trial], policy: Policy) -> dict[str, list[Suspicion]]:
+    divided = shares(trials, policy)
+    first_hints = [(trial, hints(trial.candidate[0], policy)) for trial in trials if trial.candidate]
+    hinted = most_promising(first_hints, policy)[:_HINTED_GOLDENS]
+    found = {}
+    for trial in trials:
+        own = [
+            _weigh(trial, sign, "finding", {sign}, share, policy)
+            for sign, share in divided[trial.golden_id].items()
+        ]
+        own += list(_varied(trial, own, policy))
+        if policy.controls:
+            for sign in sorted({sign for sample in trial.candidate for sign in hints(sample, policy)}):
+                hint = _weigh(trial, sign, "hint", {sign}, 1.0, policy)
+                # Hints are so common that a lone one is followed up in only a few goldens.
+                if hint.tally.counts.candidate_hits > 1 or trial.golden_id in hinted:
+                    own.append(hint)
+        found[trial.golden_id] = own
+    return found
+
+
+def _varied(trial: Trial, singles: list[Suspicion], policy: Policy) -> Iterator[Suspicion]:
+    by_turn: dict[int | None, list[Suspicion]] = defaultdict(list)
+    for single in singles:
+        if not stale(single.tally.counts):
+            by_turn[single.turn].append(single)
+    for turn, group in by_turn.items():
+        if len(group) < 2:
+            continue
+        # The controls' own findings count too, or a golden that always varies would seem to follow the edit.
+        shown = {sign for sample in trial.control for sign in findings(sample, policy)}
+        signs = {sign for sign in shown if policy.turn(sign) == turn}
+        signs -= {single.sign for single in singles}
+        signs |= {single.sign for single in group}
+        commonest = max(group, key=lambda single: single.tally.counts.candidate_hits)
+        together = _weigh(trial, commonest.sign, "varied", signs, 1.0, policy)
+        if together.tally.counts.candidate_hits > commonest.tally.counts.candidate_hits:
+            yield together
+
+
+def _weigh(trial: Trial, sign: str, kind: Kind, signs: set[str], share: float, policy: Policy) -> Suspicion:
+    turn = policy.turn(sign)
+    seen = tally(trial, signs, turn, policy)
+    lean = odds(seen.counts, glaring=kind != "finding")
+    state: State
+    if seen.evidence() * share * policy.alpha >= 1:
+        shared_opinion = policy.weight(sign) == "opinion" and seen.counts.control_hits > 0
+        state = "proven" if kind == "finding" and not shared_opinion else "follows"
+    elif kind == "hint":
+        spent = seen.pairs >= _HINT_LIMIT or _at_limit(trial, seen, policy)
+        state = "dismissed" if spent or lean < 1 else "open"
+    else:
+        state = _unproven(trial, kind, seen, lean, policy)
+    return Suspicion(sign, kind, turn, seen, share, lean, state)
+
+
+def _unproven(trial: Trial, kind: Kind, seen: Tally, lean: float, policy: Policy) -> State:
+    hits, samples, _, controls = seen.counts
+    if hits <= 1 and samples >= RETEST_UNTIL:
+        return "dismissed"
+    if not policy.controls and hits > 1 and (kind == "finding" or lean >= 1):
+        return "recurs"
+    unheard = kind == "finding" and hits >= NEEDS_CONTROLS and not controls
+    if lean < _DISMISS_BELOW and not unheard:
+        return "dismissed"
+    if not _at_limit(trial, seen, policy):
+        return "open"
+    return "leans" if lean > _LEANS_ABOVE or not controls else "dismissed"
+
+
+def _at_limit(trial: Trial, seen: Tally, policy: Policy) -> bool:
+    """No replay that the limit allows could add a pair."""
+    candidates, controls = room(trial, policy)
+    short_of_controls = seen.pairs < len(seen.retests)
+    if short_of_controls:
+        return not controls
+    return not candidates or (not controls and seen.fresh_controls_for(seen.pairs + 1) > len(seen.controls))
