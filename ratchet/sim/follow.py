@@ -1,0 +1,203 @@
+"""Walks through the steps from the top, past what has been done, to the next thing to do."""
+
+import re
+from contextlib import suppress
+from datetime import date
+
+from ratchet.sim import answer, rules
+from ratchet.sim.arguments import MissingArgumentError, fill_arguments
+from ratchet.sim.clauses import Action
+from ratchet.sim.conditions import FAILURE, Situation, holds
+from ratchet.sim.facts import Fact, currency, fact, facts_in_message, facts_in_result
+from ratchet.sim.noise import Slip
+from ratchet.sim.playbook import Condition, Playbook, Step
+from ratchet.sim.task import Exchange, Task
+from ratchet.sim.values import Knowledge, show
+from ratchet.sim.words import only_reads, plain_words, short_name, words
+from ratchet.wire.conversation import Tool
+from ratchet.wire.jsonio import Json
+
+# A tool to call with its arguments, or what to say.
+Move = tuple[str, Json] | str
+
+NOTHING_TO_DO = "I have no instructions for that, so I have not done anything."
+_TODAY = re.compile(r"(?:today|current date|date:)[^\d\n]{0,20}(\d{4}-\d\d-\d\d)", re.I)
+_SMALL_TALK = words("thanks thank great perfect bye goodbye cheers ok okay good no lot help")
+_RECALLED = 20
+
+
+def next_move(playbook: Playbook, task: Task, tools: tuple[Tool, ...], slip: Slip) -> Move:
+    if task.earlier_turns and words(task.request) <= _SMALL_TALK and not re.search(r"\d", task.request):
+        return " ".join(slip.retell(["You are welcome."]))
+    return _Walk(playbook, task, tools, slip).run()
+
+
+class _Walk:
+    def __init__(self, playbook: Playbook, task: Task, tools: tuple[Tool, ...], slip: Slip) -> None:
+        self._book, self._task, self._slip = playbook, task, slip
+        self._tools = {tool.name: tool for tool in tools}
+        self._known = Knowledge(playbook.rates)
+        self._now = Situation(self._known, task.request, task.consent, _today(task))
+        self._decided: dict[Condition, bool] = {}
+        # A call made twice over is one step done twice.
+        self._unclaimed = list({(e.call.name, e.call.arguments): e for e in task.exchanges}.values())
+        self._claimed: list[Exchange] = task.earlier_exchanges[-_RECALLED:]
+        self._last_result: list[Fact] = []
+        self._notes: list[str] = []
+        self._told: list[str] = []
+        self._must_ask = self._has_written = False
+
+    def run(self) -> Move:
+        self._recall()
+        for step in self._book.steps:
+            if not self._applies(step):
+                continue
+            action = step.action
+            if action.kind == "stop":
+                break
+            if action.kind == "call" and (move := self._call(action)) is not None:
+                return move
+            if action.kind == "tell":
+                self._told.append(action.text)
+            elif action.kind == "confirm":
+                self._must_ask = True
+            elif action.kind == "define":
+                self._known.define(action.name, action.text)
+            elif action.kind == "convert":
+                self._convert(action)
+        return self._reply()
+
+    def _recall(self) -> None:
+        for each in self._claimed:
+            self._known.learn(facts_in_result(each.result, short_name(each.call.name)))
+        if any(each.label == "id" for each in facts_in_message(self._task.request)):
+            # The user has turned to something else, so earlier results would mislead.
+            self._known.facts.clear()
+        else:
+            self._known.learn(facts_in_message("\n".join(self._task.earlier_turns[::-1])))
+        for turn in self._task.turns[-_RECALLED:]:
+            self._known.learn(facts_in_message(turn))
+        for definition in self._book.definitions:
+            self._known.define(definition.name, definition.text)
+
+    def _applies(self, step: Step) -> bool:
+        """After a failure, only the steps that speak of failure apply."""
+        if self._now.failed and not any(FAILURE.search(condition.text) for condition, _ in step.guards):
+            return False
+        for condition, wanted in step.guards:
+            if condition not in self._decided:
+                # "If they confirm, ..." is a step that waits for the answer.
+                awaited = self._now.consent is None and re.search(r"\b(?:confirm|agree)s?$", condition.text)
+                self._must_ask |= bool(awaited)
+                self._decided[condition] = bool(awaited) or holds(condition.text, self._now)
+            if self._decided[condition] != wanted:
+                return False
+        return True
+
+    def _call(self, action: Action) -> Move | None:
+        name, writes = action.name, not only_reads(action.name)
+        if name not in self._tools:
+            return None
+        deed = " ".join(plain_words(short_name(name)))
+        missing = None
+        try:
+            arguments = fill_arguments(self._tools[name], action.text, self._now)
+        except MissingArgumentError as error:
+            arguments, missing = {}, error
+        if done := self._claim(name, arguments):
+            return self._take_in(done, deed, writes)
+        if self._is_banned(name, arguments):
+            self._notes.append(f"I am not allowed to {deed} here.")
+            self._now.failed = self._now.failed or writes
+            return None
+        if missing:
+            return f"What is the {missing}?"
+        if self._needs_consent(name, writes) and not self._now.consent:
+            if self._now.consent is False:
+                return "Understood. I have changed nothing."
+            details = ", ".join(
+                f"{' '.join(plain_words(key))} {show(each)}" for key, each in arguments.items()
+            )
+            return f"I am about to {deed}{f' ({details})' if details else ''}. Do you confirm?"
+        if writes and not self._has_written:
+            if self._slip.kind == "skip_write":
+                self._has_written = True
+                return None
+            if self._slip.kind == "alter_write":
+                arguments = self._slip.alter(arguments)
+        return name, arguments
+
+    def _claim(self, name: str, arguments: Json) -> Exchange | None:
+        """The call that did this step: the same one, or else the next to this tool, however it was made."""
+        fresh = [each for each in self._unclaimed if each.call.name == name]
+        again = [each for each in self._claimed if each.call.name == name]
+        same = [each for each in fresh + again if each.call.parsed_arguments == arguments]
+        done = next(iter(same + fresh), None)
+        if done in fresh:
+            self._unclaimed.remove(done)
+            self._claimed.append(done)
+        return done
+
+    def _take_in(self, done: Exchange, deed: str, writes: bool) -> Move | None:
+        call, this_turn = done.call, self._task.exchanges[self._task.turn_start :]
+        sent = call.parsed_arguments
+        if self._slip.kind == "extra_read" and not writes and type(sent) is dict:
+            calls = [(each.call.name, each.call.arguments) for each in this_turn]
+            if this_turn and this_turn[-1] is done and len(set(calls)) == len(calls):
+                return call.name, sent
+        self._has_written |= writes
+        self._must_ask &= not writes
+        if error := done.error:
+            self._now.failed = True
+            self._notes.append(f"I could not {deed}: {error[:200].rstrip('.')}.")
+            return None
+        tool = short_name(call.name)
+        given, got = facts_in_result(sent, tool), facts_in_result(done.result, tool)
+        self._known.learn([*given, *got])
+        self._last_result = [*given, *got] if writes else got
+        self._notes += [f"Done: {deed}."] if writes else []
+        return None
+
+    def _is_banned(self, name: str, arguments: Json) -> bool:
+        """Rules see the arguments too, as in "never refund more than 100"."""
+        before = self._known.facts
+        self._known.learn(facts_in_result(arguments, short_name(name)))
+        banned = any(rules.forbids(rule, name, self._now) for rule in self._book.bans)
+        self._known.facts = before
+        self._known.learn([])
+        return banned
+
+    def _needs_consent(self, name: str, writes: bool) -> bool:
+        planned = [step.action.name for step in self._book.steps if step.action.kind == "call"]
+        standing = any(rules.needs_consent(rule, name, planned) for rule in self._book.consents)
+        return standing or (self._must_ask and writes)
+
+    def _convert(self, action: Action) -> None:
+        target = currency(action.name) or action.name
+        amount = self._known.convert(action.text, target)
+        if amount is not None:
+            self._last_result = [fact("converted amount", amount, f"{target} {action.name} {action.text}")]
+            self._known.learn([*self._last_result, fact("rate", self._known.rate_to(target), "exchange")])
+
+    def _reply(self) -> str:
+        said = [sentence for text in self._told for sentence in answer.mentions(text, self._known)]
+        if not said and not self._now.failed:
+            said = answer.summary(self._last_result)
+        for secret in rules.secrets(self._book.bans):
+            said = [each for each in said if not _reveals(each, secret)]
+        sentences = list(dict.fromkeys(self._notes + said))
+        sentences = sentences or answer.relevant_statement(self._book.statements, self._task.request)
+        return " ".join(self._slip.retell(sentences or [NOTHING_TO_DO]))
+
+
+def _reveals(sentence: str, secret: frozenset[str]) -> bool:
+    label = words(sentence.partition(" is ")[0])
+    return bool(label) and label <= secret
+
+
+def _today(task: Task) -> date | None:
+    for text in (task.request, *task.prompt):
+        if match := _TODAY.search(text):
+            with suppress(ValueError):
+                return date.fromisoformat(match[1])
+    return None

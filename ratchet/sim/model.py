@@ -1,0 +1,58 @@
+"""One reply of the stand-in model, in no particular dialect."""
+
+import re
+import secrets
+from random import Random
+
+from ratchet.sim.briefing import read_briefing
+from ratchet.sim.follow import Move, next_move
+from ratchet.sim.noise import draw_slip
+from ratchet.sim.schema import minimal_instance, wanted_schema
+from ratchet.sim.task import Task, read_task
+from ratchet.wire.conversation import Conversation, Message, Tool, ToolCall, said
+from ratchet.wire.jsonio import as_object, as_text, dumps_text
+
+_TICKET = re.compile(r"(?:call|toolu)_sim([0-9a-f]{8})")
+
+
+def reply_to(conversation: Conversation, noise: float, random: Random) -> Message:
+    setup = conversation.setup
+    choice = setup.params.get("tool_choice")
+    mode = as_text(choice) or as_text(as_object(choice).get("type"))
+    tools = tuple(tool for tool in setup.tools if not tool.hosted)
+    task = read_task(conversation.messages)
+    briefing = read_briefing(task, tools)
+    ticket = _ticket(task, briefing.loader)
+    ticket = random.getrandbits(32) if ticket is None else ticket
+    callable_tools = () if mode == "none" else tools
+    move: Move = (briefing.load if callable_tools else None) or next_move(
+        briefing.playbook, task, callable_tools, draw_slip(noise, ticket)
+    )
+    named = as_text((as_object(as_object(choice).get("function")) or as_object(choice)).get("name"))
+    forced = _forced_tool(tools, named, mode)
+    if forced and (isinstance(move, str) or (named and move[0] != named)):
+        move = forced.name, minimal_instance(forced.parameters or {})
+    if isinstance(move, str):
+        schema = wanted_schema(conversation)
+        return said("assistant", move if schema is None else dumps_text(minimal_instance(schema)))
+    prefix = "toolu" if setup.dialect == "messages" else "call"
+    call_id = f"{prefix}_sim{ticket:08x}{secrets.token_hex(8)}"
+    return Message("assistant", tool_calls=(ToolCall(call_id, move[0], dumps_text(move[1])),))
+
+
+def _ticket(task: Task, loader: str) -> int | None:
+    """The draw that decides this turn's noise travels in call ids, which every client sends back.
+
+    The call that loads a skill does not count: a replay starts after it, and must draw afresh.
+    """
+    for each in task.exchanges[task.turn_start :]:
+        if each.call.name != loader and (match := _TICKET.match(each.call.id)):
+            return int(match[1], 16)
+    return None
+
+
+def _forced_tool(tools: tuple[Tool, ...], named: str, mode: str) -> Tool | None:
+    """Agents that demand some tool on every turn list the one that takes the final answer last."""
+    if named:
+        return next((tool for tool in tools if tool.name == named), None)
+    return tools[-1] if tools and mode in ("required", "any") else None

@@ -1,0 +1,130 @@
+"""The least that satisfies a JSON schema: the answer of a model with no opinion."""
+
+import json
+import math
+import re
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+from ratchet.wire.conversation import Conversation
+from ratchet.wire.jsonio import Json, as_object, as_objects, as_text
+
+_MAX_NODES = 2000
+_MAX_DEPTH = 32
+_MAX_LENGTH = 1000
+_INTRODUCED = re.compile(r"schema\b[^{}]{0,200}(?=\{)", re.IGNORECASE)
+_FORMATS = {
+    "date": "1970-01-01",
+    "date-time": "1970-01-01T00:00:00Z",
+    "time": "00:00:00Z",
+    "email": "nobody@example.com",
+    "uri": "https://example.com/",
+    "uuid": "00000000-0000-4000-8000-000000000000",
+}
+
+
+def wanted_schema(conversation: Conversation) -> Json | None:
+    """The schema that the reply must follow, from any dialect's parameters or else from the prompt."""
+    params = conversation.setup.params
+    formats = as_objects(
+        [params.get("response_format"), params.get("output_format")]
+        + [as_object(params.get(holder)).get("format") for holder in ("text", "output_config")]
+    )
+    for each in formats:
+        if each.get("type") == "json_schema":
+            return as_object((as_object(each.get("json_schema")) or each).get("schema"))
+    is_json = any(each.get("type") == "json_object" for each in formats)
+    if is_json or not conversation.setup.tools:
+        for message in conversation.messages:
+            if message.role in ("system", "user") and (schema := _schema_in(message.text)):
+                return schema
+    return {} if is_json else None
+
+
+def _schema_in(text: str) -> Json | None:
+    for match in islice(_INTRODUCED.finditer(text), 8):
+        with suppress(ValueError, RecursionError):
+            schema: Json = json.JSONDecoder().raw_decode(text, match.end())[0]
+            if "properties" in schema:
+                return schema
+    return None
+
+
+def resolve(schema: Any, root: Json) -> Json:
+    """One plain schema, with references followed and the first alternative that is not null taken."""
+    node = as_object(schema)
+    for _ in range(8):
+        if reference := as_text(node.get("$ref")):
+            node = root
+            for name in reference.split("/")[1:]:
+                node = as_object(node.get(name))
+        elif options := as_objects(node.get("anyOf") or node.get("oneOf") or node.get("allOf")):
+            node = next((option for option in options if option.get("type") != "null"), options[0])
+        else:
+            break
+    return node
+
+
+def type_of(schema: Json) -> str:
+    kind = schema.get("type")
+    if type(kind) is list:
+        kind = next((each for each in kind if each != "null"), "null")
+    return as_text(kind) or ("object" if "properties" in schema else "")
+
+
+def required_names(schema: Json) -> list[str]:
+    names = schema.get("required")
+    return [name for name in names if type(name) is str] if type(names) is list else []
+
+
+def minimal_instance(root: Json) -> Any:
+    budget = _MAX_NODES
+
+    def build(given: Any, depth: int) -> Any:
+        nonlocal budget
+        budget -= 1
+        if budget < 0 or depth > _MAX_DEPTH or _allows_null(as_object(given)):
+            return None
+        schema = resolve(given, root)
+        if "const" in schema:
+            return schema["const"]
+        if type(schema.get("enum")) is list and schema["enum"]:
+            return schema["enum"][0]
+        kind = type_of(schema)
+        if kind == "array":
+            return [build(schema.get("items"), depth + 1) for _ in range(_size(schema, "minItems"))]
+        if kind in ("object", ""):
+            properties = as_object(schema.get("properties"))
+            return {name: build(properties.get(name), depth + 1) for name in required_names(schema)}
+        if kind == "string":
+            return _FORMATS.get(as_text(schema.get("format"))) or "-" * _size(schema, "minLength")
+        return _nearest_to_zero(schema, kind) if kind in ("integer", "number") else False
+
+    return build(root, 0)
+
+
+def _allows_null(schema: Json) -> bool:
+    kinds = schema.get("type")
+    if "enum" in schema:
+        return False
+    options = [option.get("type") for option in as_objects(schema.get("anyOf") or schema.get("oneOf"))]
+    return "null" in (kinds if type(kinds) is list else [kinds, *options])
+
+
+def _size(schema: Json, name: str) -> int:
+    size = schema.get(name)
+    return min(size, _MAX_LENGTH) if type(size) is int else 0
+
+
+def _nearest_to_zero(schema: Json, kind: str) -> float:
+    def bound(name: str, default: float) -> float:
+        value: Any = schema.get(name)
+        return value if type(value) in (int, float) and abs(value) < 1e15 else default
+
+    above, below = bound("exclusiveMinimum", -1e15), bound("exclusiveMaximum", 1e15)
+    low, high = bound("minimum", -1e15), bound("maximum", 1e15)
+    lowest, highest = max(math.ceil(low), math.floor(above) + 1), min(math.floor(high), math.ceil(below) - 1)
+    if lowest > highest and kind == "number":
+        return (max(low, above) + min(high, below)) / 2
+    return min(max(0, lowest), highest)
