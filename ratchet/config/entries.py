@@ -1,13 +1,60 @@
 """The tables of ratchet.toml."""
 
-from typing import Annotated, Literal
+import re
+from decimal import Decimal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
-from ratchet.config.fields import AnyCase, Url, Usd
+from ratchet.config.fields import AnyCase, Count, Url, Usd
 from ratchet.config.purposes import ModelPurpose
 
 ToolClass = Literal["read", "write", "consequential"]
+Kind = Literal["openai", "anthropic", "voyage"]
+Endpoint = Literal["direct", "proxy", "claude-platform-on-aws", "bedrock", "vertex"]
+Auth = Literal["bearer", "x-api-key", "api-key"]
+DialectWord = Literal["chat", "responses", "messages", "embeddings"]
+StructuredOutput = Literal["json_schema", "json_object", "prompt"]
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+
+# Dollars per million tokens. Beyond these, the figure was meant in another unit.
+LOWEST_RATE = Decimal("0.0001")
+HIGHEST_RATE = 10**6
+
+_USUAL_KEY = {"openai": "OPENAI_API_KEY", "anthropic": "ANTHROPIC_API_KEY", "voyage": "VOYAGE_API_KEY"}
+_NEEDED: dict[Endpoint, tuple[str, ...]] = {
+    "direct": (),
+    "proxy": ("base_url",),
+    "claude-platform-on-aws": ("region", "workspace_id"),
+    "bedrock": ("region",),
+    "vertex": ("project", "region"),
+}
+
+
+def _variable_name(value: str) -> str:
+    # Some keys are made of the same characters as a name, but they are long and not in upper case.
+    if not re.fullmatch(r"[A-Z_][A-Z0-9_]{0,127}|[A-Za-z_][A-Za-z0-9_]{0,31}", value):
+        raise ValueError("it should be the name of a variable, such as ACME_API_KEY, and never the key")
+    return value
+
+
+def _word(value: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.:-]{0,127}", value):
+        raise ValueError("it should hold only letters, digits and . _ : -")
+    return value
+
+
+def _rate(value: Decimal) -> Decimal:
+    if value > HIGHEST_RATE:
+        raise ValueError("that is over a dollar a token. Give dollars per million tokens, such as 3.0")
+    return value
+
+
+VariableName = Annotated[str, AfterValidator(_variable_name)]
+# Safe inside a host name, a path or a header.
+Word = Annotated[str, AfterValidator(_word)]
+Rate = Annotated[Usd, AfterValidator(_rate)]
+Multiplier = Annotated[Decimal, Field(gt=0, le=1000, allow_inf_nan=False)]
 
 
 class Entry(BaseModel):
@@ -15,23 +62,101 @@ class Entry(BaseModel):
 
 
 class ProviderEntry(Entry):
-    kind: Annotated[Literal["openai", "anthropic", "voyage"], AnyCase] = "openai"
+    kind: Annotated[Kind, AnyCase] = "openai"
     base_url: Url | None = None
-    api_key_env: str | None = None
+    api_key_env: VariableName | None = None
+    auth: Annotated[Auth, AnyCase] | None = None
     models: tuple[str, ...] = ("*",)
+    # From a model's usual name to this provider's id for it: an Azure deployment, a Bedrock profile.
+    model_ids: dict[str, str] = Field(default_factory=dict)
+    dialects: tuple[Annotated[DialectWord, AnyCase], ...] | None = None
+
     pricing: Annotated[Literal["free"], AnyCase] | None = None
+    price_list: str | None = None
+    reported_cost: bool = True
+    unbounded_reserve_usd: Annotated[Usd, Field(gt=0)] | None = None
+    # What the account falls back on when a request does not say.
+    default_service_tier: Annotated[str, AnyCase] | None = None
+    default_inference_geo: Annotated[str, AnyCase] | None = None
+
+    max_tokens_param: Literal["max_tokens", "max_completion_tokens"] | None = None
+    stream_usage: bool = True
+    structured_output: Annotated[StructuredOutput, AnyCase] | None = None
+    strict_tools: bool = True
+    reasoning_effort: bool = True
+    cache_hints: bool = False
+    api_version: Word | None = None
+
+    endpoint: Annotated[Endpoint, AnyCase] = "direct"
+    region: Word | None = None
+    workspace_id: Word | None = None
+    project: Word | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _usual_key_variable(cls, table: Any) -> Any:
+        """The maker's own API always needs a key, and its variable has a usual name."""
+        if not isinstance(table, dict) or "base_url" in table:
+            return table
+        if str(table.get("endpoint", "direct")).lower() != "direct":
+            return table
+        return {"api_key_env": _USUAL_KEY.get(str(table.get("kind", "openai")).lower())} | table
+
+    @model_validator(mode="after")
+    def _keys_fit_together(self) -> Self:
+        if self.kind != "anthropic" and self.endpoint != "direct":
+            raise ValueError(f'endpoint = "{self.endpoint}" needs kind = "anthropic"')
+        needed = _NEEDED[self.endpoint]
+        for key in needed:
+            if getattr(self, key) is None:
+                raise ValueError(f'endpoint = "{self.endpoint}" needs {key}')
+        for key in ("region", "workspace_id", "project"):
+            if getattr(self, key) is not None and key not in needed:
+                doors = " or ".join(f'"{door}"' for door, keys in _NEEDED.items() if key in keys)
+                raise ValueError(f"{key} applies only with endpoint = {doors}")
+        if self.endpoint == "vertex" and self.api_key_env:
+            raise ValueError("Vertex signs in with Google credentials, so remove api_key_env")
+        if self.api_version and (self.kind != "openai" or not self.base_url):
+            raise ValueError('api_version is for Azure OpenAI, and needs kind = "openai" and base_url')
+        return self
 
 
 class PriceEntry(Entry):
-    input_usd_per_mtok: Usd
-    output_usd_per_mtok: Usd
-    cache_read_usd_per_mtok: Usd | None = None
-    cache_write_usd_per_mtok: Usd | None = None
+    input_usd_per_mtok: Rate
+    output_usd_per_mtok: Rate
+    cache_read_usd_per_mtok: Rate | None = None
+    cache_write_usd_per_mtok: Rate | None = None
+    cache_write_long_usd_per_mtok: Rate | None = None
+    audio_input_usd_per_mtok: Rate | None = None
+    audio_output_usd_per_mtok: Rate | None = None
+    web_search_usd_per_call: Usd | None = None
+    long_context_above_tokens: Count | None = None
+    long_context_input_usd_per_mtok: Rate | None = None
+    long_context_output_usd_per_mtok: Rate | None = None
+    tier_multipliers: dict[Annotated[str, AnyCase], Multiplier] = Field(default_factory=dict)
+    context_window: Count | None = None
+    max_output_tokens: Annotated[int, Field(ge=1, le=10**7)] | None = None
+
+    @model_validator(mode="after")
+    def _makes_sense(self) -> Self:
+        if 0 < max(self.input_usd_per_mtok, self.output_usd_per_mtok) < LOWEST_RATE:
+            raise ValueError(
+                "these look like prices per token, which would defeat the cap. "
+                "Multiply them by 1,000,000 to give dollars per million tokens"
+            )
+        given = [value is not None for name, value in self if name.startswith("long_context_")]
+        if any(given) and not all(given):
+            raise ValueError(
+                "long_context_above_tokens, long_context_input_usd_per_mtok and "
+                "long_context_output_usd_per_mtok go together"
+            )
+        return self
 
 
 class ModelEntry(Entry):
     provider: str | None = None
     model: str = Field(min_length=1)
+    effort: Annotated[Effort, AnyCase] | None = None
 
 
 class SkillsEntry(Entry):

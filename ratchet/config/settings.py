@@ -44,6 +44,8 @@ class Settings(BaseSettings):
     ratchet_model_embed: str | None = None
     ratchet_agent_tier: Annotated[Literal["nano", "super", "ultra"], AnyCase] = "super"
     ratchet_agent_thinking: Annotated[Literal["off", "on", "default"], AnyCase] = "off"
+    ratchet_sim_noise: Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)] = 0.0
+    ratchet_sim_seed: int = 0
 
     # Addresses
     ratchet_proxy_host: str = "127.0.0.1"

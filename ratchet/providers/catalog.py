@@ -1,0 +1,160 @@
+"""genai-prices, behind a guard. Only its data is used, since its calculator prices what it lacks at zero.
+
+Importing this module takes a third of a second.
+"""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import UTC, datetime
+from decimal import Decimal
+
+from genai_prices import types
+from genai_prices.data import providers
+
+from ratchet.providers.tariff import STANDARD, Band, Bands, Tariff, atto, dearest, tier_name, token_rates
+
+LISTS = {provider.id: provider for provider in providers}
+
+# A call admitted just before a price rises may be billed at the higher one.
+LOOK_AHEAD_S = 600
+REFRESH_S = 60
+
+_KEYS = {
+    "input": "input_mtok",
+    "cache_read": "cache_read_mtok",
+    "cache_write": "cache_write_mtok",
+    "cache_write_long": "cache_write_1h_mtok",
+    "audio_input": "input_audio_mtok",
+    "output": "output_mtok",
+    "audio_output": "output_audio_mtok",
+}
+# Tokens that usage does not tell apart from text, so that all pay the dearer rate.
+_LUMPED = {
+    "input": ("input_image_mtok", "input_video_mtok"),
+    "output": ("output_image_mtok", "output_video_mtok", "output_reasoning_mtok", "output_citation_mtok"),
+}
+_MAKER_PREFIX = re.compile(r"^(?:openai/(?!gpt-oss)|anthropic/|google/(?=gemini)|gemini/|x-ai/)")
+_CLOUD_PREFIX = re.compile(r"^(?:arn:[^/]*/|models/)?(?:(?:[a-z-]{2,8}\.)?anthropic\.)?")
+_VERSION = re.compile(r"(?:-latest|-preview)?(?:[-@]\d{8}|(?:-\d{4})?-\d\d-\d\d|-\d{3,4})?(?:-v\d(?::\d)?)?$")
+
+
+def list_at(url: str) -> str | None:
+    return next((name for name, listed in LISTS.items() if re.match(listed.api_pattern, url)), None)
+
+
+def find(price_list: str | None, model: str, now: float, *, generates: bool) -> Tariff | None:
+    """With no list, as behind a gateway, the model's maker is told from its name."""
+    name = model.lower().removeprefix("models/")
+    if price_list is None:
+        name = _MAKER_PREFIX.sub("", name)
+    listed = LISTS.get(price_list) if price_list else _maker(name)
+    info = listed.find_model(name, all_providers=providers) if listed else None
+    if listed is None or info is None or not _is_same_model(name, info):
+        return None
+    price = info.get_prices(_moment(now))
+    complete = bool(price.input_mtok) and (bool(price.output_mtok) or not generates)
+    if not complete and not name.endswith(":free"):
+        return None
+    if "audio" in info.id and not price.input_audio_mtok:
+        return None
+    return _tariff(info, now, f"genai-prices ({listed.id})")
+
+
+def dearest_anthropic(now: float) -> Tariff:
+    known = [_tariff(info, now, "") for info in LISTS["anthropic"].models]
+    return replace(
+        known[0],
+        source="the dearest Anthropic rate",
+        tiers={STANDARD: dearest(tariff.tiers[STANDARD] for tariff in known)},
+        web_search=max(tariff.web_search or 0 for tariff in known),
+        context_window=None,
+        guessed=True,
+        expires=min(tariff.expires for tariff in known),
+    )
+
+
+def _maker(name: str) -> types.Provider | None:
+    if name.startswith("text-embedding-"):
+        return LISTS["openai"]
+    return next((each for each in providers if each.model_match and each.model_match.is_match(name)), None)
+
+
+def _is_same_model(name: str, info: types.ModelInfo) -> bool:
+    """The library matches by prefix, which takes a dearer sibling for the model. Only a version may differ."""
+    stem = _stem(name)
+    return stem == _stem(info.id) or any(
+        _stem(text) == stem if literal else text.endswith("$") and re.search(text, name)
+        for text, literal in _spellings(info.match)
+    )
+
+
+def _stem(name: str) -> str:
+    return _VERSION.sub("", _CLOUD_PREFIX.sub("", name.lower()).rstrip("-@"), count=1).replace(".", "-")
+
+
+def _spellings(clause: types.MatchLogic) -> Iterator[tuple[str, bool]]:
+    """Each text in a match rule, and whether it is literal rather than a regular expression."""
+    if isinstance(clause, types.ClauseOr | types.ClauseAnd):
+        for inner in clause.or_ if isinstance(clause, types.ClauseOr) else clause.and_:
+            yield from _spellings(inner)
+    else:
+        (text,) = vars(clause).values()
+        yield text, not isinstance(clause, types.ClauseRegex)
+
+
+def _tariff(info: types.ModelInfo, now: float, source: str) -> Tariff:
+    variants = info.price_variants or []
+    contexts: dict[str, list[dict[str, str]]] = {STANDARD: [{}]}
+    for variant in variants:
+        word = variant.when.get("service_tier") or variant.when.get("speed")
+        started = variant.constraint is None or variant.constraint.active(_moment(now))
+        if word and word != "default" and started:
+            contexts.setdefault(tier_name(word), []).append(variant.when)
+    moments = (_moment(now), _moment(now + LOOK_AHEAD_S))
+    tiers = {
+        name: dearest(
+            _bands(info.get_prices(at, when), "claude" in info.id) for at in moments for when in whens
+        )
+        for name, whens in contexts.items()
+    }
+    price = info.get_prices(moments[0])
+    changes = isinstance(info.prices, list) or any(variant.constraint for variant in variants)
+    return Tariff(
+        source=source,
+        tiers=tiers,
+        web_search=_fee(price.web_searches_kcount),
+        file_search=_fee(price.storage_searches_kcount),
+        context_window=info.context_window,
+        guessed=any(getattr(price, key) for keys in _LUMPED.values() for key in keys),
+        expires=now + REFRESH_S if changes else math.inf,
+    )
+
+
+def _bands(price: types.ModelPrice, writes_cost_extra: bool) -> Bands:
+    stepped = [value for value in vars(price).values() if isinstance(value, types.TieredPrices)]
+    bands = []
+    for above in sorted({0} | {tier.start for value in stepped for tier in value.tiers}):
+        figures = {name: _figure(getattr(price, key), above) for name, key in _KEYS.items()}
+        for name, keys in _LUMPED.items():
+            others = (_figure(getattr(price, key), above) for key in keys)
+            figures[name] = max(filter(None, (figures[name], *others)), default=None)
+        rates = token_rates(figures, writes_cost_extra=writes_cost_extra)
+        bands.append(Band(above, rates._replace(request=_fee(price.requests_kcount) or 0)))
+    return tuple(bands)
+
+
+def _figure(value: Decimal | types.TieredPrices | None, above: int) -> Decimal | None:
+    if not isinstance(value, types.TieredPrices):
+        return value
+    return next((tier.price for tier in reversed(value.tiers) if tier.start <= above), value.base)
+
+
+def _fee(per_thousand: Decimal | types.TieredPrices | None) -> int | None:
+    usd = _figure(per_thousand, 0)
+    return None if usd is None else atto(usd, 1000)
+
+
+def _moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)

@@ -1,0 +1,86 @@
+"""Doors that open with an API key, or with none."""
+
+from collections.abc import Mapping
+from urllib.parse import quote, urlsplit
+
+from ratchet.config.entries import Auth
+from ratchet.config.errors import UserError
+from ratchet.providers.doors.door import (
+    BASE_HEADERS,
+    NEW_ANTHROPIC_VERSION,
+    anthropic_headers,
+    passed_on,
+    url_below,
+)
+from ratchet.providers.provider import Provider
+from ratchet.providers.upstream import Response, Transport
+from ratchet.wire.jsonio import Json
+
+# The client's organisation and project belong to its own key, so they stay behind with it.
+_OPENAI_HEADERS = ("openai-beta", "http-referer", "x-title", "anthropic-beta")
+
+
+def key_header(provider: Provider, usual: Auth) -> dict[str, str]:
+    """Raises UserError when the provider needs a key and has no usable one."""
+    variable, key = provider.entry.api_key_env, provider.key
+    if variable is None:
+        return {}
+    if key is None:
+        raise UserError(
+            f"The provider {provider.name} needs a key, and {variable} is not set. "
+            f"Put {variable}=... in .env, or set RATCHET_UPSTREAM=sim to work offline."
+        )
+    if not (key.isascii() and key.isprintable()):
+        raise UserError(f"{variable} holds a line break or a character that no key has. Copy the key again.")
+    auth = provider.entry.auth or usual
+    return {"authorization": f"Bearer {key}"} if auth == "bearer" else {auth: key}
+
+
+class OpenAiDoor:
+    """Any OpenAI-compatible server, Azure and Voyage."""
+
+    def __init__(self, provider: Provider, transport: Transport) -> None:
+        self._provider = provider
+        self._transport = transport
+        self._auth: Auth = "api-key" if provider.is_azure else "bearer"
+        self._headers: dict[str, str] = {}
+        self._urls: dict[str, str] = {}
+
+    async def open(self) -> None:
+        self._headers = BASE_HEADERS | key_header(self._provider, self._auth)
+
+    async def send(self, path: str, body: Json, payload: bytes, headers: Mapping[str, str]) -> Response:
+        sent = self._headers | passed_on(headers, _OPENAI_HEADERS)
+        if path.startswith("messages"):
+            sent |= anthropic_headers(headers)
+        return await self._transport.post(self._url(path, body["model"]), sent, payload)
+
+    def _url(self, path: str, model: str) -> str:
+        base = self._provider.url
+        if version := self._provider.entry.api_version:
+            below = path if path == "responses" else f"deployments/{quote(model, safe='')}/{path}"
+            return url_below(base, below, root="/openai", query=f"api-version={version}")
+        if path not in self._urls:
+            bare_azure = self._provider.is_azure and not urlsplit(base).path.strip("/")
+            self._urls[path] = url_below(base, path, root="/openai/v1" if bare_azure else "")
+        return self._urls[path]
+
+
+class AnthropicDoor:
+    """Anthropic's own API, or a gateway that speaks it."""
+
+    def __init__(self, provider: Provider, transport: Transport) -> None:
+        self._provider = provider
+        self._transport = transport
+        self._old_auth: dict[str, str] = {}
+        self._new_auth: dict[str, str] = {}
+
+    async def open(self) -> None:
+        self._old_auth = key_header(self._provider, "x-api-key")
+        self._new_auth = key_header(self._provider, "bearer")
+
+    async def send(self, path: str, body: Json, payload: bytes, headers: Mapping[str, str]) -> Response:
+        sent = anthropic_headers(headers)
+        # The key goes where a client of the same version would put it.
+        sent |= self._new_auth if sent["anthropic-version"] >= NEW_ANTHROPIC_VERSION else self._old_auth
+        return await self._transport.post(url_below(self._provider.url, path, root="/v1"), sent, payload)

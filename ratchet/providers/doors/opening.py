@@ -1,0 +1,100 @@
+"""Gives each provider its door, and keeps its secrets out of what comes back."""
+
+import asyncio
+from collections.abc import Iterable, Mapping
+from urllib.parse import unquote, urlsplit
+
+from ratchet.config.errors import UserError
+from ratchet.config.load import Config
+from ratchet.config.secrets import scrub_urls, scrub_values
+from ratchet.providers.doors.door import Door, LocalResponse, read_up_to
+from ratchet.providers.doors.keyed import AnthropicDoor, OpenAiDoor
+from ratchet.providers.provider import Provider
+from ratchet.providers.upstream import BrokenError, NotSentError, Response, Transport
+from ratchet.wire.jsonio import Json
+
+MAX_ERROR_BYTES = 2**20
+
+
+def doors_to(providers: Iterable[Provider], config: Config, transport: Transport) -> dict[str, Door]:
+    if config.simulated:
+        from ratchet.providers.doors.simulated import SimulatorDoor
+
+        return dict.fromkeys((provider.name for provider in providers), SimulatorDoor(config.settings))
+    return {provider.name: LiveDoor(provider, config, transport) for provider in providers}
+
+
+class LiveDoor:
+    """Opens on first use if nothing opened it sooner."""
+
+    def __init__(self, provider: Provider, config: Config, transport: Transport) -> None:
+        self._provider = provider
+        self._config = config
+        self._transport = transport
+        self._door: Door | None = None
+        self._opening = asyncio.Lock()
+        self._secrets = _secrets(provider, config)
+
+    async def open(self) -> None:
+        await self._opened()
+
+    async def send(self, path: str, body: Json, payload: bytes, headers: Mapping[str, str]) -> Response:
+        try:
+            response = await (self._door or await self._opened()).send(path, body, payload, headers)
+        except (UserError, NotSentError) as error:
+            raise NotSentError(scrub_values(str(error), self._secrets)) from None
+        except BrokenError as error:
+            raise BrokenError(scrub_values(str(error), self._secrets)) from None
+        return response if response.status < 300 else await self._scrubbed(response)
+
+    async def _opened(self) -> Door:
+        async with self._opening:
+            if self._door is None:
+                door = self._build()
+                await door.open()
+                self._door = door
+            return self._door
+
+    def _build(self) -> Door:
+        provider, endpoint = self._provider, self._provider.entry.endpoint
+        if provider.entry.kind != "anthropic":
+            return OpenAiDoor(provider, self._transport)
+        if endpoint in ("direct", "proxy"):
+            return AnthropicDoor(provider, self._transport)
+        try:
+            if endpoint == "vertex":
+                from ratchet.providers.doors.vertex import VertexDoor
+
+                return VertexDoor(provider, self._config, self._transport)
+            from ratchet.providers.doors.aws import BedrockDoor, PlatformDoor
+
+            door = BedrockDoor if endpoint == "bedrock" else PlatformDoor
+            return door(provider, self._config, self._transport)
+        except ImportError:
+            extra = "vertex" if endpoint == "vertex" else "aws"
+            raise UserError(
+                f"The provider {provider.name} needs the {extra} extra: pip install 'ratchet-ci[{extra}]'"
+            ) from None
+
+    async def _scrubbed(self, response: Response) -> Response:
+        """Error pages quote the URL, the key or the signed headers, and the client must not learn them."""
+        try:
+            raw = await read_up_to(response, MAX_ERROR_BYTES)
+        except BrokenError:
+            # The status alone decides what the call costs.
+            raw = b""
+        text = scrub_values(raw.decode(errors="surrogateescape"), self._secrets)
+        headers = {
+            name: scrub_values(value, self._secrets)
+            for name, value in response.headers.items()
+            if name != "content-length"
+        }
+        return LocalResponse(response.status, headers, iter([text.encode(errors="surrogateescape")]))
+
+
+def _secrets(provider: Provider, config: Config) -> frozenset[str]:
+    parts, shown = urlsplit(provider.url), scrub_urls(provider.url)
+    in_url = [parts.username, parts.password, *(pair.split("=", 1)[-1] for pair in parts.query.split("&"))]
+    in_url += [segment for segment in parts.path.split("/") if segment not in shown]
+    found = [provider.key, config.variable("AWS_SESSION_TOKEN"), *in_url]
+    return frozenset(form for secret in found if secret for form in (secret, unquote(secret)))

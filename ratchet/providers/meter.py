@@ -1,0 +1,190 @@
+"""What a call may cost and what it did cost, in integer arithmetic."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from decimal import Decimal
+
+from ratchet.config.money import NANO
+from ratchet.providers.prices import price_lines
+from ratchet.providers.provider import Provider
+from ratchet.providers.tariff import ATTO_PER_NANO, STANDARD, Bands, Tariff, atto, rates_at, scaled, tier_name
+from ratchet.wire.conversation import DialectName
+from ratchet.wire.errors import ApiError
+from ratchet.wire.usage import Demand, Usage
+
+# Tiers that never cost more than the standard one.
+_PLAIN_TIERS = frozenset({STANDARD, "auto", "default", "flex", "batch", "on_demand", "standard_only"})
+# The highest multiples in genai-prices, for a dear tier that was served although it has no price.
+_UNPRICED_TIERS = {"priority": Decimal("2.5"), "ultrafast": Decimal(6)}
+_UNPINNED = frozenset({None, "", "global", "not_available"})
+_USUAL_WEB_SEARCH = atto(Decimal("0.01"))
+_USUAL_FILE_SEARCH = atto(Decimal("0.0025"))
+
+
+@dataclass
+class Account:
+    """The tier and region that a provider uses when a request names none. Replies can reveal them."""
+
+    tier: str | None
+    region: str | None
+
+
+class Meter:
+    def __init__(
+        self,
+        provider: Provider,
+        account: Account,
+        dialect: DialectName,
+        model: str,
+        tariff: Tariff,
+        tariff_of: Callable[[str], Tariff],
+    ) -> None:
+        entry = provider.entry
+        self.tariff = tariff
+        self._provider = provider.name
+        self._account = account
+        self._model = model
+        self._tariff_of = tariff_of
+        self._free = entry.pricing == "free" and tariff.free
+        self._reserve = atto(entry.unbounded_reserve_usd or 0)
+        self._trusts_reports = entry.reported_cost
+        self._trusts_zero = provider.host.endswith("openrouter.ai")
+        # Anthropic's premium is `speed`; its service tiers all cost the same.
+        self._by_speed = dialect == "messages"
+        self._shows_tool_fees = dialect != "chat"
+        # Only Anthropic itself is known to write to its cache on request alone.
+        self._writes_unasked = entry.kind != "anthropic" or entry.endpoint == "proxy"
+
+    def worst_case(self, demand: Demand, input_tokens: int) -> int:
+        if self._free:
+            return 0
+        if demand.unbounded and not self._reserve:
+            raise self._unbounded(demand)
+        most = self._most(self._model, self.tariff, demand, input_tokens)
+        for model in demand.fallback_models:
+            most = max(most, self._most(model, self._tariff_of(model), demand, input_tokens))
+        if (demand.region or self._account.region) not in _UNPINNED:
+            most = _regional(most)
+        return -(-(most + (self._reserve if demand.unbounded else 0)) // ATTO_PER_NANO)
+
+    def cost(self, demand: Demand, usage: Usage) -> tuple[int, bool]:
+        self._learn(demand, usage)
+        reported = usage.reported_usd if self._trusts_reports else None
+        # Many gateways write a cost of 0 for a model that they cannot price.
+        if reported or (reported is not None and self._trusts_zero):
+            return math.ceil(reported * NANO), False
+        if self._free:
+            return 0, False
+        tariffs = self._served_by(demand, usage) if demand.fallback_models else (self.tariff,)
+        due, estimated = max([self._due(tariff, demand, usage) for tariff in tariffs])
+        return -(-due // ATTO_PER_NANO), estimated or len(tariffs) > 1
+
+    def _asked_tier(self, demand: Demand) -> str:
+        word = demand.speed if self._by_speed else demand.service_tier
+        if not self._by_speed and word in (None, "auto"):
+            word = self._account.tier
+        return tier_name(word) if word else STANDARD
+
+    def _most(self, model: str, tariff: Tariff, demand: Demand, input_tokens: int) -> int:
+        tier = self._asked_tier(demand)
+        # The provider may fall back on its standard tier.
+        bands = tariff.tiers[STANDARD]
+        if tier not in _PLAIN_TIERS or tier in tariff.tiers:
+            named = (demand.speed if self._by_speed else demand.service_tier) not in (None, "auto")
+            if named and tier not in tariff.tiers:
+                raise self._unpriced_tier(model, tier)
+            bands += _bands_of(tariff, tier)
+        output_tokens = (demand.output_limit or 0) * demand.choices
+        most = 0
+        for above, rates in bands:
+            if above and input_tokens <= above:
+                continue
+            per_input = max(
+                rates.input,
+                rates.cache_read,
+                rates.cache_write if self._writes_unasked or demand.cache_write != "none" else 0,
+                rates.cache_write_long if demand.cache_write == "long" else 0,
+                rates.audio_input if demand.audio or demand.documents else 0,
+            )
+            per_output = max(rates.output, rates.audio_output) if demand.audio else rates.output
+            most = max(most, input_tokens * per_input + output_tokens * per_output + rates.request)
+        return most
+
+    def _due(self, tariff: Tariff, demand: Demand, usage: Usage) -> tuple[int, bool]:
+        served = usage.speed if self._by_speed else usage.service_tier
+        tier = tier_name(served) if served else self._asked_tier(demand)
+        estimated = tariff.guessed or (tier in _UNPRICED_TIERS and tier not in tariff.tiers)
+        if not served and tier != STANDARD and tier in tariff.tiers:
+            # With no word on the tier served, a discount is not assumed and a premium is.
+            tier, estimated = STANDARD if tier in _PLAIN_TIERS else tier, True
+        rates = rates_at(_bands_of(tariff, tier), usage.total_input)
+        due = (
+            usage.input * rates.input
+            + usage.cache_read * rates.cache_read
+            + usage.cache_write * rates.cache_write
+            + usage.cache_write_long * rates.cache_write_long
+            + usage.audio_input * rates.audio_input
+            + usage.output * rates.output
+            + usage.audio_output * rates.audio_output
+            + rates.request
+        )
+        if (usage.region or demand.region or self._account.region) not in _UNPINNED:
+            due = _regional(due)
+        fees = 0
+        for count, fee, usual in (
+            (usage.web_searches, tariff.web_search, _USUAL_WEB_SEARCH),
+            (usage.file_searches, tariff.file_search, _USUAL_FILE_SEARCH),
+        ):
+            if count:
+                fees += count * (usual if fee is None else fee)
+                estimated |= fee is None
+        if usage.unmetered_tools or (demand.unbounded and not self._shows_tool_fees):
+            return due + max(fees, self._reserve if demand.unbounded else 0), True
+        return due + fees, estimated
+
+    def _served_by(self, demand: Demand, usage: Usage) -> tuple[Tariff, ...]:
+        """The model that the reply names, or else every one that might have answered."""
+        tariffs = {name: self._tariff_of(name) for name in demand.fallback_models}
+        tariffs[self._model] = self.tariff
+        return (tariffs[usage.model],) if usage.model in tariffs else tuple(tariffs.values())
+
+    def _learn(self, demand: Demand, usage: Usage) -> None:
+        """An account's dearer default overruns one reservation; later calls reserve for it."""
+        served = None if self._by_speed else usage.service_tier
+        if served and demand.service_tier in (None, "auto") and tier_name(served) in _UNPRICED_TIERS:
+            self._account.tier = served
+        if demand.region is None and usage.region not in _UNPINNED:
+            self._account.region = usage.region
+
+    def _unbounded(self, demand: Demand) -> ApiError:
+        return ApiError(
+            400,
+            "cost_unbounded",
+            f"The cost of {', '.join(dict.fromkeys(demand.unbounded))[:200]} has no upper bound, so Ratchet "
+            "cannot reserve for it. Remove it, or set aside a fixed amount for each such call in "
+            f"ratchet.toml:\n\n[providers.{self._provider}]\nunbounded_reserve_usd = 0.50",
+        )
+
+    def _unpriced_tier(self, model: str, tier: str) -> ApiError:
+        field, shown = ("speed", "fast") if self._by_speed else ("service_tier", tier[:40])
+        return ApiError(
+            400,
+            "model_unpriced",
+            f"Ratchet has no price for {model!r} at this `{field}`. Leave `{field}` out, or give its multiple "
+            f"of the standard price in ratchet.toml:\n\n{price_lines(model)}\n"
+            f"tier_multipliers = {{ {shown} = ... }}",
+            param=field,
+        )
+
+
+def _bands_of(tariff: Tariff, tier: str) -> Bands:
+    if tier in tariff.tiers:
+        return tariff.tiers[tier]
+    standard = tariff.tiers[STANDARD]
+    return scaled(standard, _UNPRICED_TIERS[tier]) if tier in _UNPRICED_TIERS else standard
+
+
+def _regional(amount: int) -> int:
+    """Inference pinned to a region costs a tenth more."""
+    return -(-amount * 11 // 10)

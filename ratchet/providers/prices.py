@@ -1,0 +1,109 @@
+"""Finds a model's price: the user's, then Ratchet's own, then genai-prices. None is ever taken as zero."""
+
+import json
+from dataclasses import replace
+from decimal import Decimal
+
+from ratchet.config.errors import did_you_mean
+from ratchet.config.load import Config
+from ratchet.config.models import aliases
+from ratchet.config.pricing import PRICES, SIMULATOR_PRICE
+from ratchet.providers.provider import Provider
+from ratchet.providers.tariff import FREE, Tariff, from_entry, scaled
+from ratchet.wire.errors import ApiError
+
+REGIONAL_MARKUP = Decimal("1.1")
+
+_LIST_OF_DOOR = {"claude-platform-on-aws": "anthropic", "bedrock": "aws", "vertex": "google"}
+_PLAUSIBLE = (Decimal("0.001"), Decimal(1000))
+
+
+def find_tariff(config: Config, provider: Provider, model: str, now: float, *, generates: bool) -> Tariff:
+    """Raises ApiError, with the lines to add, when the model has no price."""
+    entry = provider.entry
+    model_id = provider.model_id(model)
+    names = [model_id, *(name for name, known_as in entry.model_ids.items() if known_as == model_id)]
+    nicknames = [alias for alias, target in aliases(config.settings).items() if target == model]
+    claude = entry.kind == "anthropic" or "claude" in model
+    for name in (*names, *nicknames):
+        if name in config.file.prices:
+            return from_entry(config.file.prices[name], "ratchet.toml", writes_cost_extra=claude)
+    if entry.pricing == "free":
+        return FREE
+    own = next((PRICES[name] for name in names if name in PRICES), None)
+    # Another host of the same model sets its own price.
+    if own and (config.simulated or not _price_list(provider)):
+        return from_entry(own, "Ratchet's table", writes_cost_extra=False)
+    if listed := _listed(config, provider, names, now, generates):
+        return listed
+    if config.simulated:
+        return from_entry(SIMULATOR_PRICE, "the simulator's price", writes_cost_extra=claude)
+    raise ApiError(
+        400,
+        "model_unpriced",
+        f"Ratchet has no price for {model!r} at {provider.name}, so it cannot cap the call."
+        f"{did_you_mean(model, config.file.prices)} Add its price, in dollars per million tokens, to "
+        f"ratchet.toml:\n\n{price_lines(model, generates=generates)}\n\n"
+        f'If the server charges nothing, write pricing = "free" under [providers.{provider.name}].',
+        param="model",
+    )
+
+
+def price_lines(model: str, *, generates: bool = True) -> str:
+    return (
+        f"[prices.{json.dumps(model, ensure_ascii=False)}]\n"
+        f"input_usd_per_mtok = ...\noutput_usd_per_mtok = {'...' if generates else 0}"
+    )
+
+
+def _price_list(provider: Provider) -> str | None:
+    if provider.entry.price_list or provider.is_token_factory:
+        return provider.entry.price_list
+    if provider.is_openai or provider.is_azure:
+        return "openai" if provider.is_openai else "azure"
+    if provider.entry.endpoint in _LIST_OF_DOOR:
+        return _LIST_OF_DOOR[provider.entry.endpoint]
+    if not provider.url.startswith("https://"):
+        return None
+    from ratchet.providers import catalog
+
+    return catalog.list_at(provider.url)
+
+
+def _listed(
+    config: Config, provider: Provider, names: list[str], now: float, generates: bool
+) -> Tariff | None:
+    from ratchet.providers import catalog
+
+    lists = [_price_list(provider), *([None] if config.simulated else [])]
+    found = (catalog.find(each, name, now, generates=generates) for each in lists for name in names)
+    tariff = next(filter(None, found), None)
+    regional = provider.is_openai and provider.host != "api.openai.com"
+    regional |= provider.entry.endpoint == "vertex" and provider.entry.region != "global"
+    if tariff is None and provider.entry.kind == "anthropic" and not config.simulated:
+        tariff = catalog.dearest_anthropic(now)
+        regional |= provider.entry.endpoint == "bedrock"
+    if tariff is None or not regional:
+        return tariff
+    tiers = {name: scaled(bands, REGIONAL_MARKUP) for name, bands in tariff.tiers.items()}
+    return replace(tariff, tiers=tiers, source=f"{tariff.source}, plus 10% for the region")
+
+
+def price_warnings(config: Config) -> list[str]:
+    """A sentence for each price in ratchet.toml that is allowed but is probably a slip."""
+    lowest, highest = _PLAUSIBLE
+    warnings = []
+    for model, price in config.file.prices.items():
+        table = f"[prices.{json.dumps(model, ensure_ascii=False)}]"
+        warnings += [
+            f"{table} {key} = {usd:f} is implausibly {'low' if usd < lowest else 'high'}. "
+            "The unit is dollars per million tokens."
+            for key, usd in price
+            if key.endswith("_per_mtok") and usd and not lowest <= usd <= highest
+        ]
+        plain, output = price.input_usd_per_mtok, price.output_usd_per_mtok
+        if 0 < output < plain:
+            warnings.append(f"{table} prices output below input. Check that the two are not swapped.")
+        if (price.cache_read_usd_per_mtok or 0) > plain:
+            warnings.append(f"{table} prices a cache read above plain input. Check that figure.")
+    return warnings

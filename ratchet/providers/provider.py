@@ -1,0 +1,103 @@
+"""A provider's entry, with its defaults worked out."""
+
+import re
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from urllib.parse import urlsplit
+
+from ratchet.config.entries import Kind, ProviderEntry
+from ratchet.config.load import Config
+from ratchet.wire.conversation import DialectName
+
+TOKEN_FACTORY_KEY = "NEBIUS_TOKEN_FACTORY_KEY"
+
+_DIALECTS: dict[Kind, tuple[DialectName, ...]] = {
+    "openai": ("chat", "responses", "embeddings"),
+    "anthropic": ("messages",),
+    "voyage": ("embeddings",),
+}
+_AZURE_HOSTS = (".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com")
+_OPENAI_REASONING_MODEL = re.compile(r"(?:openai/|azure/)?(?:o\d|gpt-[5-9])")
+
+
+@dataclass(frozen=True)
+class Provider:
+    name: str
+    entry: ProviderEntry
+    # Either may hold a secret.
+    url: str = field(repr=False)
+    key: str | None = field(repr=False)
+
+    @property
+    def host(self) -> str:
+        return urlsplit(self.url).hostname or ""
+
+    @property
+    def is_openai(self) -> bool:
+        return f".{self.host}".endswith(".api.openai.com")
+
+    @property
+    def is_azure(self) -> bool:
+        on_azure = self.host.endswith(_AZURE_HOSTS) or self.entry.auth == "api-key"
+        return self.entry.kind == "openai" and (on_azure or self.entry.api_version is not None)
+
+    @property
+    def is_token_factory(self) -> bool:
+        named = (self.entry.api_key_env or "").upper() == TOKEN_FACTORY_KEY
+        return named or self.host.endswith(".nebius.com")
+
+    @property
+    def dialects(self) -> tuple[DialectName, ...]:
+        return self.entry.dialects or _DIALECTS[self.entry.kind]
+
+    def serves(self, model: str) -> bool:
+        ids = self.entry.model_ids
+        listed = model in self.entry.models or model in ids or model in ids.values()
+        return listed or any(fnmatchcase(model, pattern) for pattern in self.entry.models)
+
+    def model_id(self, model: str) -> str:
+        return self.entry.model_ids.get(model, model)
+
+    def limit_field(self, model: str) -> str:
+        """Where a chat call's output limit goes.
+
+        Some servers silently ignore max_completion_tokens, which breaks the cap. The few models that do not
+        take max_tokens reject it, which costs nothing. So an unknown server gets max_tokens.
+        """
+        modern = self.is_openai or self.is_azure or _OPENAI_REASONING_MODEL.match(model)
+        return self.entry.max_tokens_param or ("max_completion_tokens" if modern else "max_tokens")
+
+
+def providers_of(config: Config) -> tuple[Provider, ...]:
+    """Those in ratchet.toml, in its order, or else Token Factory."""
+    entries = config.file.providers or {
+        "tokenfactory": ProviderEntry(
+            base_url=config.settings.nebius_tf_base_url, api_key_env=TOKEN_FACTORY_KEY
+        )
+    }
+    providers = []
+    for name, entry in entries.items():
+        key = config.variable(entry.api_key_env) if entry.api_key_env else None
+        providers.append(Provider(name, entry, entry.base_url or _usual_url(entry, key), key))
+    return tuple(providers)
+
+
+def _usual_url(entry: ProviderEntry, key: str | None) -> str:
+    region = entry.region
+    match entry.kind, entry.endpoint:
+        case "openai", _:
+            return "https://api.openai.com/v1"
+        case "voyage", _:
+            return f"https://{'ai.mongodb.com' if (key or '').startswith('al-') else 'api.voyageai.com'}/v1"
+        case _, "claude-platform-on-aws":
+            return f"https://aws-external-anthropic.{region}.api.aws"
+        case _, "bedrock":
+            return f"https://bedrock-runtime.{region}.amazonaws.com"
+        case _, "vertex" if region == "global":
+            return "https://aiplatform.googleapis.com/v1"
+        case _, "vertex" if region in ("us", "eu"):
+            return f"https://aiplatform.{region}.rep.googleapis.com/v1"
+        case _, "vertex":
+            return f"https://{region}-aiplatform.googleapis.com/v1"
+        case _:
+            return "https://api.anthropic.com"

@@ -1,0 +1,106 @@
+"""One model at one provider, in one dialect, with everything worked out that a call does not change."""
+
+from collections.abc import Callable, Mapping
+
+from ratchet.config.load import Config
+from ratchet.config.models import aliases, own_output_limit
+from ratchet.config.purposes import JUDGE_PURPOSES, Purpose
+from ratchet.providers.doors.door import Door
+from ratchet.providers.fit import Fit, thinking_fields
+from ratchet.providers.meter import Account, Meter
+from ratchet.providers.provider import Provider
+from ratchet.providers.tariff import STANDARD, Tariff
+from ratchet.providers.upstream import Response
+from ratchet.wire.conversation import DialectName
+from ratchet.wire.jsonio import Json, dumps
+from ratchet.wire.usage import Demand, Usage
+
+UNKNOWN_CONTEXT_WINDOW = 1_050_000
+# An embeddings call holds up to this many texts, each of which may fill the window.
+_TEXTS_PER_CALL = 2048
+_CLAUDE_IMAGE_TOKENS = 4_784
+_ANY_IMAGE_TOKENS = 50_000
+
+
+class ProviderRoute:
+    def __init__(
+        self,
+        config: Config,
+        provider: Provider,
+        account: Account,
+        door: Door,
+        *,
+        dialect: DialectName,
+        asked: str,
+        purpose: Purpose,
+        tariff_of: Callable[[str], Tariff],
+    ) -> None:
+        self.simulated = config.simulated
+        self.provider = "simulator" if self.simulated else provider.name
+        self.model = aliases(config.settings).get(asked, asked)
+        tariff = tariff_of(self.model)
+        self.price_source = tariff.source
+        self.expires = tariff.expires
+        self.context_window = _context_window(tariff) * (_TEXTS_PER_CALL if dialect == "embeddings" else 1)
+        self.tokens_per_image = _CLAUDE_IMAGE_TOKENS if "claude" in self.model else _ANY_IMAGE_TOKENS
+        self._door = door
+        self._meter = Meter(provider, account, dialect, self.model, tariff, tariff_of)
+        self._fit = _fit(config, provider, dialect, asked, purpose, tariff)
+
+    def prepare(self, body: Json, demand: Demand) -> None:
+        self._fit.apply(body, demand)
+
+    def worst_case(self, demand: Demand, input_tokens: int) -> int:
+        return self._meter.worst_case(demand, input_tokens)
+
+    def cost(self, demand: Demand, usage: Usage) -> tuple[int, bool]:
+        return self._meter.cost(demand, usage)
+
+    async def send(self, path: str, body: Json, payload: bytes, headers: Mapping[str, str]) -> Response:
+        # A request to count tokens is not prepared, so it may still name an alias.
+        if body.get("model") != self._fit.model_id:
+            body = body | {"model": self._fit.model_id}
+            payload = dumps(body)
+        return await self._door.send(path, body, payload, headers)
+
+
+def _context_window(tariff: Tariff) -> int:
+    """A listed window is not believed when the same list has prices beyond it."""
+    window = tariff.context_window
+    return window if window and window > tariff.tiers[STANDARD][-1].above else UNKNOWN_CONTEXT_WINDOW
+
+
+def _fit(
+    config: Config, provider: Provider, dialect: DialectName, asked: str, purpose: Purpose, tariff: Tariff
+) -> Fit:
+    settings, entry = config.settings, provider.entry
+    known = aliases(settings)
+    model = known.get(asked, asked)
+    judging = purpose in JUDGE_PURPOSES
+    chosen = next((each for name, each in config.file.models.items() if name == purpose and judging), None)
+    own_choice = chosen is not None and known.get(chosen.model, chosen.model) == model
+
+    thinks: bool | None = None
+    budget = settings.ratchet_ultra_reasoning_budget
+    if judging and model in known.values():
+        thinks = model == known["ultra"] and budget > 0
+    elif asked in known and settings.ratchet_agent_thinking != "default":
+        thinks = settings.ratchet_agent_thinking == "on"
+    # OpenAI rejects fields that it does not know.
+    if provider.is_openai or provider.is_azure:
+        thinks = None
+
+    # Where prompt and answer share a small window, half of it is left for the prompt.
+    usual = min(settings.ratchet_default_max_output_tokens, max(1, _context_window(tariff) // 2))
+    return Fit(
+        dialect=dialect,
+        model_id=provider.model_id(model),
+        default_limit=tariff.output_limit or own_output_limit(model) or usual,
+        chat_limit_field=provider.limit_field(model),
+        stream_usage=entry.stream_usage or config.simulated,
+        voyage=entry.kind == "voyage" and not config.simulated,
+        thinking=None if thinks is None else thinking_fields(settings.ratchet_thinking_style, thinks),
+        thinking_tokens=budget if judging and thinks else 0,
+        effort=chosen.effort if chosen and own_choice and entry.reasoning_effort else None,
+        cache_hints=judging and entry.cache_hints,
+    )

@@ -1,0 +1,244 @@
+"""Picks the provider for each call, and the model for each of Ratchet's own purposes."""
+
+import asyncio
+import functools
+import time
+from collections.abc import Callable
+from typing import Literal
+
+from msgspec import Struct
+
+from ratchet.config.entries import Effort, StructuredOutput
+from ratchet.config.errors import UserError, did_you_mean
+from ratchet.config.load import Config
+from ratchet.config.models import TIER_OF, Tier, aliases, default_model
+from ratchet.config.pricing import PRICES
+from ratchet.config.purposes import ModelPurpose, Purpose
+from ratchet.config.secrets import scrub_urls
+from ratchet.providers.doors.door import LiveTransport
+from ratchet.providers.doors.opening import doors_to
+from ratchet.providers.meter import Account
+from ratchet.providers.prices import find_tariff
+from ratchet.providers.provider import Provider, providers_of
+from ratchet.providers.route import ProviderRoute
+from ratchet.providers.tariff import Tariff
+from ratchet.providers.upstream import Transport
+from ratchet.wire.conversation import DialectName
+from ratchet.wire.dialect import Dialect
+from ratchet.wire.errors import ApiError
+
+MAX_CACHED_ROUTES = 1024
+
+_TALKING: tuple[DialectName, ...] = ("chat", "messages", "responses")
+
+
+class ModelChoice(Struct, frozen=True, kw_only=True):
+    model: str
+    dialect: DialectName
+    provider: str
+    # The purpose's place in the cascade, whichever model fills it. None for embeddings.
+    tier: Tier | None
+    # "auto" is json_schema first, then the weaker modes if the server rejects it.
+    structured: StructuredOutput | Literal["auto"]
+    strict_tools: bool
+    # The route writes this into the request by itself.
+    effort: Effort | None
+
+
+class ProviderInfo(Struct, frozen=True, kw_only=True):
+    name: str
+    kind: str
+    endpoint: str
+    url: str
+    key_variable: str | None
+    key_set: bool
+
+
+class Router:
+    def __init__(
+        self, config: Config, transport: Transport | None = None, *, clock: Callable[[], float] = time.time
+    ) -> None:
+        self.simulated = config.simulated
+        self._config = config
+        self._clock = clock
+        self._aliases = aliases(config.settings)
+        self._transport = transport or LiveTransport()
+        self._providers = {provider.name: provider for provider in providers_of(config)}
+        self._doors = doors_to(self._providers.values(), config, self._transport)
+        self._accounts = {
+            name: Account(provider.entry.default_service_tier, provider.entry.default_inference_geo)
+            for name, provider in self._providers.items()
+        }
+        self._routes: dict[tuple[DialectName, str, Purpose], ProviderRoute] = {}
+
+    async def start(self) -> None:
+        """Raises UserError for every missing key, credential, extra or judge's price at once."""
+        if self.simulated:
+            return
+        results = await asyncio.gather(
+            *(door.open() for door in self._doors.values()), return_exceptions=True
+        )
+        for result in results:
+            if result is not None and not isinstance(result, UserError):
+                raise result
+        problems = [str(result) for result in results if result] + self._unknown_price_lists()
+        problems += self._unusable_choices()
+        if problems:
+            raise UserError("\n".join(problems))
+
+    async def close(self) -> None:
+        await self._transport.close()
+
+    def route(self, dialect: Dialect, model: str, purpose: Purpose) -> ProviderRoute:
+        """Ask for each call: a route holds the prices of its moment."""
+        key = (dialect.name, model, purpose)
+        route = self._routes.get(key)
+        if route is None or route.expires <= self._clock():
+            route = self._build(*key)
+            if len(self._routes) >= MAX_CACHED_ROUTES:
+                del self._routes[next(iter(self._routes))]
+            self._routes[key] = route
+        return route
+
+    def model_for(self, purpose: ModelPurpose) -> ModelChoice | None:
+        settings, chosen = self._config.settings, self._config.file.models.get(purpose)
+        asked = chosen.model if chosen else default_model(settings, purpose)
+        model = self._aliases.get(asked, asked)
+        dialects: tuple[DialectName, ...] = ("embeddings",) if purpose == "embed" else _TALKING
+        if not settings.ratchet_feature_responses_api:
+            dialects = tuple(name for name in dialects if name != "responses")
+        offers = ((each, name) for each in self._candidates(asked, purpose) for name in dialects)
+        offer = next(((each, name) for each, name in offers if name in each.dialects), None)
+        if self.simulated:
+            offer = offer or (next(iter(self._providers.values())), dialects[0])
+        if offer is None:
+            return None
+        provider, dialect = offer
+        entry = provider.entry
+        # A catch-all provider is no sign that Token Factory's models are there.
+        if (
+            not (chosen or self.simulated or provider.is_token_factory)
+            and model in PRICES
+            and "*" in entry.models
+        ):
+            return None
+        structured = settings.ratchet_structured_mode
+        if structured == "auto":
+            structured = entry.structured_output or ("prompt" if entry.endpoint == "bedrock" else "auto")
+        return ModelChoice(
+            model=model,
+            dialect=dialect,
+            provider="simulator" if self.simulated else provider.name,
+            tier=TIER_OF.get(purpose),
+            structured=structured,
+            strict_tools=entry.strict_tools and entry.endpoint != "bedrock",
+            effort=chosen.effort if chosen and entry.reasoning_effort else None,
+        )
+
+    def listed_models(self) -> list[str]:
+        """Every model that the configuration names. A provider's patterns admit more."""
+        file, providers = self._config.file, self._providers.values()
+        named = [entry.model for entry in file.models.values()]
+        for provider in providers:
+            named += [name for name in provider.entry.models if not set(name) & set("*?[")]
+            named += provider.entry.model_ids
+        named += [name for name in file.prices if self.simulated or any(p.serves(name) for p in providers)]
+        for alias, model in [*self._aliases.items(), ("", default_model(self._config.settings, "embed"))]:
+            hosts = [provider for provider in providers if provider.serves(model)]
+            if self.simulated or any(host.is_token_factory or model not in PRICES for host in hosts):
+                named += [alias, model]
+        return list(dict.fromkeys(filter(None, named)))
+
+    def describe(self) -> list[ProviderInfo]:
+        """The configured providers. While `simulated` is true, none of them is called."""
+        return [
+            ProviderInfo(
+                name=provider.name,
+                kind=provider.entry.kind,
+                endpoint=provider.entry.endpoint,
+                url=scrub_urls(provider.url),
+                key_variable=provider.entry.api_key_env,
+                key_set=provider.key is not None,
+            )
+            for provider in self._providers.values()
+        ]
+
+    def _build(self, dialect: DialectName, asked: str, purpose: Purpose) -> ProviderRoute:
+        provider = self._provider(dialect, asked, purpose)
+
+        @functools.lru_cache(maxsize=32)
+        def tariff_of(model: str) -> Tariff:
+            return find_tariff(
+                self._config, provider, model, self._clock(), generates=dialect != "embeddings"
+            )
+
+        return ProviderRoute(
+            self._config,
+            provider,
+            self._accounts[provider.name],
+            self._doors[provider.name],
+            dialect=dialect,
+            asked=asked,
+            purpose=purpose,
+            tariff_of=tariff_of,
+        )
+
+    def _candidates(self, asked: str, purpose: Purpose) -> list[Provider]:
+        model = self._aliases.get(asked, asked)
+        for name, chosen in self._config.file.models.items():
+            if name == purpose and chosen.provider and self._aliases.get(chosen.model, chosen.model) == model:
+                return [self._providers[chosen.provider]]
+        return [each for each in self._providers.values() if each.serves(model) or each.serves(asked)]
+
+    def _provider(self, dialect: DialectName, asked: str, purpose: Purpose) -> Provider:
+        if dialect == "responses" and not self._config.settings.ratchet_feature_responses_api:
+            raise ApiError(
+                404,
+                "dialect_disabled",
+                "The Responses API is switched off. Set RATCHET_FEATURE_RESPONSES_API=true, "
+                "or use /v1/chat/completions.",
+            )
+        candidates = self._candidates(asked, purpose)
+        if speaker := next((each for each in candidates if dialect in each.dialects), None):
+            return speaker
+        if self.simulated:
+            return next(iter(candidates or self._providers.values()))
+        if not candidates:
+            message = (
+                f"No provider serves {asked!r}.{did_you_mean(asked, self.listed_models())} "
+                "Add it to a provider's `models` in ratchet.toml."
+            )
+            raise ApiError(400, "model_unrouted", message, param="model")
+        spoken = "; ".join(f"{each.name} speaks {', '.join(each.dialects)}" for each in candidates)
+        kind = "anthropic" if dialect == "messages" else "openai"
+        message = (
+            f"No provider of {asked!r} speaks the {dialect} dialect ({spoken}), and Ratchet does not "
+            f'translate. Use one of those, or add a provider with kind = "{kind}" to ratchet.toml.'
+        )
+        raise ApiError(400, "dialect_unsupported", message, param="model")
+
+    def _unknown_price_lists(self) -> list[str]:
+        named = {name: p.entry.price_list for name, p in self._providers.items() if p.entry.price_list}
+        if not named:
+            return []
+        from ratchet.providers.catalog import LISTS
+
+        return [
+            f"[providers.{name}] price_list = {price_list!r} is not a list in genai-prices."
+            + (did_you_mean(price_list, LISTS) or f" Use one of: {', '.join(LISTS)}.")
+            for name, price_list in named.items()
+            if price_list not in LISTS
+        ]
+
+    def _unusable_choices(self) -> list[str]:
+        problems = []
+        for purpose, chosen in self._config.file.models.items():
+            if purpose != "embed" and self._config.settings.ratchet_judges == "off":
+                continue
+            choice = self.model_for(purpose)
+            usual: DialectName = "embeddings" if purpose == "embed" else "chat"
+            try:
+                self._build(choice.dialect if choice else usual, chosen.model, purpose)
+            except ApiError as error:
+                problems.append(f"[models.{purpose}]: {error.message}")
+        return problems
