@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from ratchet.wire.conversation import Conversation, DialectName, Message, Setup
 from ratchet.wire.errors import ApiError
-from ratchet.wire.jsonio import Json
+from ratchet.wire.jsonio import Json, as_object, as_text, text_or_json
 from ratchet.wire.sse import Event
 from ratchet.wire.usage import Demand, Usage
 
@@ -26,6 +26,10 @@ class Reply(Struct, kw_only=True):
     truncated: bool = False
     # An error that arrived inside a 200.
     error: str | None = None
+
+    @property
+    def answered(self) -> bool:
+        return self.message is not None and bool(self.message.tool_calls or self.message.text)
 
 
 # "usage" is an event that carries nothing else. "last" is the event after which a client stops reading.
@@ -84,6 +88,11 @@ class Dialect(Protocol):
     def write_error(self, error: ApiError) -> Json: ...
 
     def write_stream_error(self, error: ApiError) -> bytes: ...
+
+
+def error_message(body: Json) -> str | None:
+    error = body.get("error")
+    return (as_text(as_object(error).get("message")) or text_or_json(error)) if error else None
 
 
 def read_request(dialect: Dialect, body: Json) -> Conversation:

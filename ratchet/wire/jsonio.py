@@ -1,6 +1,8 @@
 """Fast JSON that still accepts what real clients and servers send."""
 
 import json
+import os
+import re
 from typing import Any
 
 import msgspec
@@ -9,27 +11,31 @@ Json = dict[str, Any]
 
 _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_STAND_IN = "~" + os.urandom(8).hex()
 
 
 def loads(data: bytes | str) -> Any:
-    """Raises ValueError for anything that is not JSON."""
+    """Raises ValueError for anything that is not JSON in UTF-8."""
     try:
         try:
             return _decode(data)
         except (msgspec.DecodeError, UnicodeError):
             # Half an emoji, -Infinity and a byte-order mark are all seen in the wild.
-            return json.loads(data)
+            text = data if isinstance(data, str) else data.decode("utf-8", "surrogatepass")
+            return json.loads(text.removeprefix("\ufeff"))
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
 
 
 def dumps(value: Any) -> bytes:
-    """Compact UTF-8. Takes plain values and msgspec structs."""
+    """Compact UTF-8. Takes plain values and msgspec structs. NaN and the infinities become null."""
     try:
         return _encode(value)
     except UnicodeEncodeError:
-        text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_struct_fields)
-        return text.encode("utf-8", "backslashreplace")
+        return _encode_surrogates(value, sort=False)
 
 
 def dumps_text(value: Any) -> str:
@@ -39,16 +45,21 @@ def dumps_text(value: Any) -> str:
 def canonical(value: Any) -> bytes:
     """The same bytes whatever the order of an object's keys."""
     try:
-        return msgspec.json.encode(value, order="sorted")
+        return _encode_sorted(value)
     except UnicodeEncodeError:
-        return json.dumps(value, sort_keys=True, separators=(",", ":"), default=_struct_fields).encode()
+        return _encode_surrogates(value, sort=True)
 
 
-def _struct_fields(value: msgspec.Struct) -> Json:
-    return msgspec.structs.asdict(value)
+def _encode_surrogates(value: Any, *, sort: bool) -> bytes:
+    """Hides each half emoji from msgspec, so that everything around it gets the bytes it always gets."""
+    text = json.dumps(msgspec.to_builtins(value), ensure_ascii=False, sort_keys=sort)
+    hidden = _SURROGATE.sub(lambda half: f"{_STAND_IN}{ord(half[0]):x}", text)
+    return _encode(json.loads(hidden)).replace(_STAND_IN.encode(), b"\\u")
 
 
 def is_deeper_than(value: Any, limit: int) -> bool:
+    if type(value) is not dict and type(value) is not list:
+        return False
     level = [value]
     for _ in range(limit):
         level = [
@@ -73,6 +84,16 @@ def as_objects(value: Any) -> list[Json]:
 
 def as_text(value: Any) -> str:
     return value if type(value) is str else ""
+
+
+def text_or_json(value: Any) -> str:
+    """For a field that should be text, where some peers send the value itself."""
+    if value is None or type(value) is str:
+        return value or ""
+    try:
+        return dumps_text(value)
+    except RecursionError:
+        return "[nested too deeply]"
 
 
 def without(source: Json, names: frozenset[str]) -> Json:

@@ -3,9 +3,17 @@
 from decimal import Decimal
 from typing import Any
 
-from ratchet.wire.errors import ApiError
+from ratchet.wire.conversation import Tool
+from ratchet.wire.errors import ApiError, bad_request
 from ratchet.wire.jsonio import Json, as_object, as_text
-from ratchet.wire.usage import NotCredibleError
+from ratchet.wire.usage import NotCredibleError, Usage, token_count
+from ratchet.wire.validate import checked_model
+
+# Chat templates add a default system prompt, and instructions on how to call tools.
+TEMPLATE_TOKENS = 128
+TOOL_PREAMBLE_TOKENS = 1024
+
+_SEARCH_FIELDS = ("web_search_options", "search_parameters", "plugins", "data_sources", "mcp_servers")
 
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
@@ -15,9 +23,41 @@ def error_envelope(error: ApiError) -> Json:
     return {"error": {"message": error.message, "type": kind, "param": error.param, "code": error.code}}
 
 
-def error_message(body: Json) -> str | None:
-    error = body.get("error")
-    return (as_text(as_object(error).get("message")) or str(error)) if error else None
+def fallback_models(body: Json) -> tuple[str, ...]:
+    models = body.get("models") or []
+    if type(models) is not list:
+        raise bad_request("models", "a list of model names")
+    return tuple(checked_model(model, "models") for model in models)
+
+
+def searching(body: Json, *models: str) -> list[str]:
+    """The fields and model names that make a server search or call out, with no tool in the request."""
+    # An empty web_search_options object turns search on; an empty list of plugins turns nothing on.
+    fields = [name for name in _SEARCH_FIELDS if body.get(name) not in (None, [])]
+    return fields + [model for model in models if ":online" in model or "-search-" in model]
+
+
+def searching_tools(body: Json) -> list[Tool]:
+    """The same as hosted tools, so that a replay knows of them. They stay among the parameters."""
+    return [Tool(name, hosted=True) for name in searching(body, as_text(body.get("model")))]
+
+
+def cache_writes(details: Json) -> tuple[int, int]:
+    """Short-lived and long-lived, from the details of a call's input tokens."""
+    lives = as_object(details.get("cache_write_tokens_details"))
+    short, long = token_count(lives.get("ttl_30m_tokens")), token_count(lives.get("ttl_12h_tokens"))
+    return max(short, token_count(details.get("cache_write_tokens")) - long), long
+
+
+def write_input_details(usage: Usage) -> Json:
+    return {
+        "cached_tokens": usage.cache_read,
+        "cache_write_tokens": usage.cache_write + usage.cache_write_long,
+        "cache_write_tokens_details": {
+            "ttl_30m_tokens": usage.cache_write,
+            "ttl_12h_tokens": usage.cache_write_long,
+        },
+    }
 
 
 def reported_cost(usage: Json) -> Decimal | None:

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from ratchet.wire.jsonio import Json, dumps
+from ratchet.wire.jsonio import Json, as_object, dumps, loads
 
 MAX_EVENT_BYTES = 64 * 2**20
 
@@ -67,6 +67,14 @@ def _parse(raw: bytes) -> Event:
         elif field == b"event":
             name = value.strip().decode(errors="replace")
     return Event(raw, name, b"\n".join(data) if data else None)
+
+
+def read_data(event: Event) -> Json:
+    """The event's JSON object, or an empty one if it holds anything else."""
+    try:
+        return as_object(loads(event.data)) if event.data else {}
+    except ValueError:
+        return {}
 
 
 def write_event(data: Json, name: str = "") -> bytes:

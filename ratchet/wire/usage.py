@@ -33,7 +33,12 @@ class Demand(Struct, kw_only=True):
     previous_id: str | None = None
     # Other text held on the server, such as a stored prompt or conversation.
     stored_input: bool = False
+    # All of `stored_input` is the model's own earlier reasoning, named by id. Where the call extends an
+    # earlier one, that call's reported input and output bound it.
+    stored_reasoning_only: bool = False
     fallback_models: tuple[str, ...] = ()
+    # How many times the whole call, input and output, may be billed: once for each model that declines it.
+    attempts: int = 1
     # Features in use whose cost has no bound, by the name that the client gave them.
     unbounded: tuple[str, ...] = ()
 

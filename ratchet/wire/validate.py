@@ -8,9 +8,12 @@ MAX_MODEL_NAME = 512
 
 
 def model_name(body: Json) -> str:
-    model = body.get("model")
+    return checked_model(body.get("model"), "model")
+
+
+def checked_model(model: object, param: str) -> str:
     if type(model) is not str or not 0 < len(model) <= MAX_MODEL_NAME or not model.isprintable():
-        raise bad_request("model", f"a model's name, of 1 to {MAX_MODEL_NAME} printable characters")
+        raise bad_request(param, f"a model's name, of 1 to {MAX_MODEL_NAME} printable characters")
     return model
 
 

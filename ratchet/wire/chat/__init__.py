@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from ratchet.wire import openai_common
+from ratchet.wire import caching, openai_common
 from ratchet.wire.chat import demand, history, reply, stream
 from ratchet.wire.conversation import DialectName, Message
 from ratchet.wire.errors import ApiError
-from ratchet.wire.jsonio import Json, dumps
+from ratchet.wire.jsonio import Json, as_object
 from ratchet.wire.sse import write_event
 
 # Everything else in a request may reach the model, on one server or another.
@@ -21,6 +21,7 @@ class Chat:
     path = "chat/completions"
 
     demand = staticmethod(demand.read_demand)
+    fingerprint = staticmethod(caching.fingerprint)
     read_setup = staticmethod(history.read_setup)
     read_turns = staticmethod(history.read_turns)
     write_request = staticmethod(history.write_request)
@@ -30,14 +31,12 @@ class Chat:
     write_error = staticmethod(openai_common.error_envelope)
 
     def turns(self, body: Json) -> list[Any]:
-        turns: list[Any] = body["messages"]
-        return turns
+        turns = body.get("messages")
+        return turns if type(turns) is list else []
 
     def last_reply_start(self, turns: list[Any]) -> int:
-        return next((at for at in range(len(turns) - 1, 0, -1) if turns[at].get("role") == "assistant"), 0)
-
-    def fingerprint(self, turns: list[Any]) -> bytes:
-        return dumps(turns)[1:-1]
+        backwards = range(len(turns) - 1, 0, -1)
+        return next((at for at in backwards if as_object(turns[at]).get("role") == "assistant"), 0)
 
     def prompt_fields(self, body: Json) -> list[Any]:
         return [item for item in body.items() if item[0] not in _NOT_PROMPT]

@@ -4,7 +4,8 @@ from typing import Any
 
 from ratchet.wire.chat.demand import CLIENT_TOOL_TYPES
 from ratchet.wire.conversation import Conversation, Message, Part, Role, Setup, Tool, ToolCall
-from ratchet.wire.jsonio import Json, as_object, as_objects, as_text, dumps_text, without
+from ratchet.wire.jsonio import Json, as_object, as_objects, as_text, text_or_json, without
+from ratchet.wire.openai_common import searching_tools
 
 _ROLES: dict[str, Role] = {
     "system": "system",
@@ -26,7 +27,7 @@ _LEGACY: Json = {"type": "function_call"}
 
 
 def read_setup(body: Json) -> Setup:
-    tools = tuple(_read_tool(tool) for tool in as_objects(body.get("tools")))
+    tools = (*map(_read_tool, as_objects(body.get("tools"))), *searching_tools(body))
     return Setup("chat", as_text(body.get("model")), tools, without(body, _NOT_PARAMS))
 
 
@@ -42,7 +43,7 @@ def _read_tool(tool: Json) -> Tool:
 
 
 def read_turns(turns: list[Any]) -> list[Message]:
-    return [read_message(turn) for turn in turns]
+    return [read_message(turn) for turn in as_objects(turns)]
 
 
 def read_message(turn: Json) -> Message:
@@ -51,7 +52,7 @@ def read_message(turn: Json) -> Message:
     if len(turn) == 2 and type(content) is str and role == named_role:
         return Message(role, (Part(content),))
     parts = [Part(kind="reasoning", native={name: turn[name]}) for name in _REASONING if turn.get(name)]
-    parts += _read_content(content if content is not None else turn.get("refusal"))
+    parts += _read_content(content or turn.get("refusal") or content)
     calls = [_read_call(call) for call in as_objects(turn.get("tool_calls"))]
     if turn.get("function_call"):
         calls.append(_read_call({"function": turn["function_call"]}, _LEGACY))
@@ -63,8 +64,8 @@ def _read_content(content: Any) -> list[Part]:
     if content is None or type(content) is str:
         return [] if content is None else [Part(content)]
     if type(content) is not list:
-        return [Part(dumps_text(content))]
-    return [_read_part(part) if type(part) is dict else Part(str(part)) for part in content]
+        return [Part(text_or_json(content))]
+    return [_read_part(part) if type(part) is dict else Part(text_or_json(part)) for part in content]
 
 
 def _read_part(part: Json) -> Part:
@@ -79,9 +80,7 @@ def _read_part(part: Json) -> Part:
 def _read_call(call: Json, native: Json | None = None) -> ToolCall:
     custom = call.get("type") == "custom"
     spec = as_object(call.get("custom" if custom else "function"))
-    arguments = spec.get("input" if custom else "arguments")
-    if type(arguments) is not str:
-        arguments = "" if arguments is None else dumps_text(arguments)
+    arguments = text_or_json(spec.get("input" if custom else "arguments"))
     native = {"type": "custom"} if custom else native or without(call, _CALL_FIELDS) or None
     return ToolCall(as_text(call.get("id")), as_text(spec.get("name")), arguments, native)
 
@@ -93,8 +92,8 @@ def write_request(conversation: Conversation) -> Json:
         "messages": [write_message(m) for m in conversation.messages],
         **setup.params,
     }
-    if setup.tools:
-        body["tools"] = [_write_tool(tool) for tool in setup.tools]
+    if tools := [_write_tool(tool) for tool in setup.tools if tool.native or not tool.hosted]:
+        body["tools"] = tools
     return body
 
 

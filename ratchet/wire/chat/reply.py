@@ -3,23 +3,23 @@
 import time
 
 from ratchet.wire.chat.history import read_message, write_message
-from ratchet.wire.dialect import Reply
+from ratchet.wire.dialect import Reply, error_message
 from ratchet.wire.jsonio import Json, as_object, as_objects, as_text
-from ratchet.wire.openai_common import error_message, reported_cost
+from ratchet.wire.openai_common import cache_writes, reported_cost, write_input_details
 from ratchet.wire.usage import NotCredibleError, Usage, token_count
 
 
 def read_reply(body: Json) -> Reply:
     choice = next(iter(as_objects(body.get("choices"))), {})
     turn = as_object(choice.get("message"))
-    message = read_message(turn | {"role": "assistant"}) if turn else None
-    return Reply(
-        message=message,
-        usage=read_usage(body, answered=bool(message and (message.tool_calls or message.text))),
+    reply = Reply(
+        message=read_message(turn | {"role": "assistant"}) if turn else None,
         id=as_text(body.get("id")),
         truncated=choice.get("finish_reason") == "length",
-        error=error_message(body),
+        error=error_message(body) or error_message(choice),
     )
+    reply.usage = read_usage(body, answered=reply.answered)
+    return reply
 
 
 def read_usage(body: Json, *, answered: bool) -> Usage | None:
@@ -34,7 +34,8 @@ def read_usage(body: Json, *, answered: bool) -> Usage | None:
         # Some servers count thinking only in the total.
         output = max(token_count(usage.get("completion_tokens"), required=not total), total - prompt)
         read = token_count(given.get("cached_tokens") or usage.get("prompt_cache_hit_tokens"))
-        written = token_count(given.get("cache_write_tokens") or usage.get("cache_creation_input_tokens"))
+        short, long = cache_writes(given)
+        written = short + long or token_count(usage.get("cache_creation_input_tokens"))
         audio_input, audio_output = (
             token_count(given.get("audio_tokens")),
             token_count(made.get("audio_tokens")),
@@ -49,7 +50,8 @@ def read_usage(body: Json, *, answered: bool) -> Usage | None:
     return Usage(
         input=prompt - read - written - audio_input,
         cache_read=read,
-        cache_write=written,
+        cache_write=written - long,
+        cache_write_long=long,
         audio_input=audio_input,
         output=output - audio_output,
         audio_output=audio_output,
@@ -89,5 +91,5 @@ def write_usage(usage: Usage | None) -> Json | None:
         "prompt_tokens": usage.total_input,
         "completion_tokens": usage.total_output,
         "total_tokens": usage.total_input + usage.total_output,
-        "prompt_tokens_details": {"cached_tokens": usage.cache_read},
+        "prompt_tokens_details": write_input_details(usage),
     }

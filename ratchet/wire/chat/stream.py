@@ -1,40 +1,18 @@
 """Streamed chat replies."""
 
-import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from itertools import groupby
 
+from ratchet.wire.chat.calls import CallAssembler
 from ratchet.wire.chat.history import write_message
 from ratchet.wire.chat.reply import envelope, finish_reason, read_reply, write_usage
 from ratchet.wire.dialect import EventKind, Reply
-from ratchet.wire.jsonio import Json, as_object, as_objects, as_text, dumps_text, loads, without
-from ratchet.wire.sse import Event, write_event
+from ratchet.wire.jsonio import Json, as_object, as_objects, as_text, text_or_json
+from ratchet.wire.pieces import words
+from ratchet.wire.sse import Event, read_data, write_event
 
 _TEXT_FIELDS = ("content", "refusal", "reasoning_content", "reasoning")
 _KEPT_FIELDS = ("id", "model", "service_tier", "usage", "error")
-_FRAGMENT_FIELDS = frozenset({"index", "id", "function", "custom"})
-
-
-@dataclass
-class _OpenCall:
-    index: object = None
-    id: str = ""
-    name: str = ""
-    arguments: list[str] = field(default_factory=list)
-    extra: Json = field(default_factory=dict)
-
-    def add(self, function: Json) -> None:
-        name, arguments = as_text(function.get("name")), function.get("arguments", function.get("input"))
-        # Some servers repeat the whole name in every fragment.
-        self.name += "" if name == self.name else name
-        if arguments is not None:
-            self.arguments.append(arguments if type(arguments) is str else dumps_text(arguments))
-
-    def whole(self) -> Json:
-        arguments = "".join(self.arguments)
-        if self.extra.get("type") == "custom":
-            return {"id": self.id, "custom": {"name": self.name, "input": arguments}, **self.extra}
-        return {"id": self.id, "function": {"name": self.name, "arguments": arguments}, **self.extra}
 
 
 class ChatStreamReader:
@@ -43,8 +21,9 @@ class ChatStreamReader:
     def __init__(self) -> None:
         self._body: Json = {}
         self._text: dict[str, list[str]] = {}
-        self._calls: list[_OpenCall] = []
-        self._legacy_call: _OpenCall | None = None
+        self._details: list[Json] = []
+        self._calls = CallAssembler()
+        self._legacy_call = CallAssembler()
         self._finish: object = None
         self._open_choices: set[str] = set()
         self._done = False
@@ -56,10 +35,7 @@ class ChatStreamReader:
         if event.data.strip() == b"[DONE]":
             self._done = True
             return "last"
-        try:
-            chunk = as_object(loads(event.data))
-        except ValueError:
-            return "content"
+        chunk = read_data(event)
         for name in _KEPT_FIELDS:
             if chunk.get(name):
                 self._body[name] = chunk[name]
@@ -73,35 +49,29 @@ class ChatStreamReader:
         return "content"
 
     def _add_choice(self, choice: Json) -> None:
-        index, delta = choice.get("index") or 0, as_object(choice.get("delta"))
-        if any(value for name, value in delta.items() if name != "role"):
+        index, delta = text_or_json(choice.get("index") or 0), as_object(choice.get("delta"))
+        if any(value for name, value in delta.items() if name not in ("role", "obfuscation")):
             self._usage_is_latest = False
-            self._open_choices.add(str(index))
+            self._open_choices.add(index)
         if choice.get("finish_reason"):
-            self._open_choices.discard(str(index))
-        if index != 0:
-            return
-        self._finish = choice.get("finish_reason") or self._finish
-        for name in _TEXT_FIELDS:
-            if text := as_text(delta.get(name)):
-                self._text.setdefault(name, []).append(text)
-        for fragment in as_objects(delta.get("tool_calls")):
-            call = self._call_for(fragment)
-            call.add(as_object(fragment.get("function") or fragment.get("custom")))
-            call.extra |= without(fragment, _FRAGMENT_FIELDS)
-        if delta.get("function_call"):
-            self._legacy_call = self._legacy_call or _OpenCall()
-            self._legacy_call.add(as_object(delta["function_call"]))
+            self._open_choices.discard(index)
+        if choice.get("error") or choice.get("finish_reason") == "error":
+            self._body.setdefault("error", choice.get("error") or "The model stopped with an error.")
+        if index == "0":
+            self._finish = choice.get("finish_reason") or self._finish
+            self._add_delta(delta)
 
-    def _call_for(self, fragment: Json) -> _OpenCall:
-        """A new id opens a call; otherwise the index picks one; otherwise the latest goes on."""
-        call_id, index = as_text(fragment.get("id")), fragment.get("index")
-        for call in reversed(self._calls):
-            if index in (None, call.index) and (not call_id or call.id in (call_id, "")):
-                call.id = call.id or call_id
-                return call
-        self._calls.append(_OpenCall(index, call_id))
-        return self._calls[-1]
+    def _add_delta(self, delta: Json) -> None:
+        for name in _TEXT_FIELDS:
+            if value := delta.get(name):
+                # Mistral sends a list of parts where others send text.
+                pieces = [as_text(value), *(as_text(part.get("text")) for part in as_objects(value))]
+                self._text.setdefault(name, []).extend(pieces)
+        self._details += as_objects(delta.get("reasoning_details"))
+        for fragment in as_objects(delta.get("tool_calls")):
+            self._calls.add(fragment)
+        if delta.get("function_call"):
+            self._legacy_call.add({"function": delta["function_call"]})
 
     @property
     def complete(self) -> bool:
@@ -110,14 +80,33 @@ class ChatStreamReader:
 
     def reply(self) -> Reply:
         message: Json = {name: "".join(pieces) for name, pieces in self._text.items()}
-        message["tool_calls"] = [call.whole() for call in self._calls]
-        if self._legacy_call:
-            message["function_call"] = self._legacy_call.whole()["function"]
+        if self._details:
+            message["reasoning_details"] = _join_details(self._details)
+        if calls := self._calls.calls():
+            message["tool_calls"] = calls
+        if legacy := self._legacy_call.calls():
+            message["function_call"] = legacy[0]["function"]
+        if self.complete:
+            message["role"] = "assistant"
         reply = read_reply(self._body | {"choices": [{"message": message, "finish_reason": self._finish}]})
         # A running total from a stream that broke off, or went on afterwards, is lower than the bill.
         if not (self.complete and self._usage_is_latest):
             reply.usage = None
         return reply
+
+
+def _join_details(fragments: list[Json]) -> list[Json]:
+    """A router sends signed reasoning in pieces, and the model takes it back only whole."""
+    details: list[Json] = []
+    for (kind, _), group in groupby(fragments, lambda piece: (piece.get("type"), piece.get("index"))):
+        pieces = list(group)
+        if kind not in ("reasoning.text", "reasoning.summary"):
+            details += pieces
+            continue
+        name = as_text(kind).removeprefix("reasoning.")
+        fields = {key: value for piece in pieces for key, value in piece.items() if value not in (None, "")}
+        details.append(fields | {name: "".join(as_text(piece.get(name)) for piece in pieces)})
+    return details
 
 
 def write_stream(reply: Reply, request: Json) -> Iterator[bytes]:
@@ -128,7 +117,7 @@ def write_stream(reply: Reply, request: Json) -> Iterator[bytes]:
 
     yield chunk({"role": "assistant", "content": ""})
     if reply.message:
-        for word in re.findall(r"\s*\S+|\s+", reply.message.text):
+        for word in words(reply.message.text):
             yield chunk({"content": word})
         for index, call in enumerate(write_message(reply.message).get("tool_calls", ())):
             yield chunk({"tool_calls": [{"index": index, **call}]})

@@ -1,0 +1,46 @@
+"""Prompt-cache markers: what they cost, and how to see a history without them."""
+
+from typing import Any
+
+from ratchet.wire.jsonio import Json, as_object, dumps
+from ratchet.wire.usage import Demand
+
+# Routers pass each vendor's markers through the other's dialect.
+_MARKERS = frozenset({"cache_control", "prompt_cache_breakpoint", "prompt_cache_options"})
+_SHORT_LIVES = (None, "5m", "30m")
+_TEXT_TYPES = ("text", "input_text")
+
+
+def note_markers(holder: Json, demand: Demand) -> None:
+    if _MARKERS.isdisjoint(holder):
+        return
+    for name in _MARKERS:
+        marker = holder.get(name)
+        if marker is not None and demand.cache_write != "long":
+            demand.cache_write = "short" if as_object(marker).get("ttl") in _SHORT_LIVES else "long"
+
+
+def fingerprint(turns: list[Any]) -> bytes:
+    return dumps([unmarked(turn) for turn in turns])[1:-1]
+
+
+def unmarked(holder: Any, levels: int = 2) -> Any:
+    """A turn, block or tool as it would be had it never been marked. Copies only what it changes."""
+    if type(holder) is not dict:
+        return holder
+    if not _MARKERS.isdisjoint(holder):
+        holder = {key: value for key, value in holder.items() if key not in _MARKERS}
+    name = "content" if "content" in holder else "output"
+    if levels and type(holder.get(name)) is list:
+        return holder | {name: unmarked_content(holder[name], levels - 1)}
+    return holder
+
+
+def unmarked_content(content: Any, levels: int = 1) -> Any:
+    """Only a block can carry a marker, so clients turn a string into one block and back again."""
+    if type(content) is not list:
+        return content
+    blocks = [unmarked(block, levels) for block in content]
+    only = as_object(blocks[0]) if len(blocks) == 1 else {}
+    is_plain = len(only) == 2 and only.get("type") in _TEXT_TYPES and type(only.get("text")) is str
+    return only["text"] if is_plain else blocks

@@ -1,0 +1,101 @@
+"""What a Responses request may cost."""
+
+from ratchet.wire import validate
+from ratchet.wire.caching import note_markers
+from ratchet.wire.errors import ApiError, bad_request
+from ratchet.wire.jsonio import Json, as_object, as_objects, as_text
+from ratchet.wire.openai_common import TEMPLATE_TOKENS, TOOL_PREAMBLE_TOKENS, fallback_models, searching
+from ratchet.wire.responses.items import CALLS, RESULTS, kind_of
+from ratchet.wire.responses.tools import added_tools, flatten, is_built_in, is_hosted
+from ratchet.wire.usage import Demand
+
+# An allowance for the definition that the server supplies.
+_BUILT_IN_TOOL_TOKENS = 2048
+_TEXT_PARTS = ("input_text", "output_text", "text", "refusal", "reasoning_text")
+_IMAGE_PARTS = ("input_image", "computer_screenshot")
+_INLINE_FIELDS = ("image_url", "file_data", "audio_url")
+# Items that hold all that the model will read of them. The server fills in any other from its id.
+_SELF_CONTAINED = frozenset(
+    {"message", "compaction", "compaction_trigger", "additional_tools", "configuration_update"}
+    | {*CALLS, *RESULTS}
+)
+
+
+def read_demand(body: Json) -> Demand:
+    model = validate.model_name(body)
+    if validate.flag(body, "background"):
+        message = "Ratchet cannot meter a response that finishes later. Remove `background`."
+        raise ApiError(400, "invalid_request", message, param="background")
+    items = _items(body)
+    tools = flatten(validate.object_list(body, "tools")) + added_tools(items)
+    fallbacks = fallback_models(body)
+    demand = Demand(
+        model=model,
+        stream=validate.flag(body, "stream"),
+        output_limit=validate.whole_number(body, "max_output_tokens", 1, validate.MAX_OUTPUT_LIMIT),
+        service_tier=validate.optional_text(body, "service_tier"),
+        hidden_tokens=TEMPLATE_TOKENS
+        + TOOL_PREAMBLE_TOKENS * bool(tools)
+        + _BUILT_IN_TOOL_TOKENS * sum(map(is_built_in, tools)),
+        previous_id=validate.optional_text(body, "previous_response_id") or None,
+        fallback_models=fallbacks,
+        unbounded=tuple(dict.fromkeys(_unbounded(body, items, tools) + searching(body, model, *fallbacks))),
+    )
+    stored = {name for name in ("conversation", "prompt") if body.get(name)}
+    for holder in (body, *tools):
+        note_markers(holder, demand)
+    for item in items:
+        kind = kind_of(item)
+        note_markers(item, demand)
+        if kind not in _SELF_CONTAINED and not (kind == "reasoning" and holds_its_reasoning(item)):
+            stored.add(kind)
+        for part in _parts(item, kind):
+            _note_part(part, demand)
+    demand.stored_input, demand.stored_reasoning_only = bool(stored), stored == {"reasoning"}
+    return demand
+
+
+def holds_its_reasoning(item: Json) -> bool:
+    return bool(item.get("encrypted_content") or item.get("content"))
+
+
+def _items(body: Json) -> list[Json]:
+    validate.optional_text(body, "instructions")
+    given = body.get("input")
+    if given is None or type(given) is str:
+        return []
+    if type(given) is not list or not set(map(type, given)) <= {dict}:
+        raise bad_request("input", "text or a list of objects")
+    return given
+
+
+def _parts(item: Json, kind: str) -> list[Json]:
+    content = item.get("content", item.get("output"))
+    if type(content) is str or kind == "shell_call_output":
+        return []
+    return [content] if type(content) is dict else as_objects(content)
+
+
+def _note_part(part: Json, demand: Demand) -> None:
+    note_markers(part, demand)
+    kind = as_text(part.get("type"))
+    if kind in _TEXT_PARTS:
+        return
+    if kind in _IMAGE_PARTS:
+        demand.images += 1
+    else:
+        demand.documents += 1
+        demand.audio |= "audio" in kind or "audio" in part
+    demand.media_bytes += sum(len(as_text(part.get(name))) for name in _INLINE_FIELDS)
+
+
+def _unbounded(body: Json, items: list[Json], tools: list[Json]) -> list[str]:
+    features = [as_text(tool["type"]) or "tools" for tool in tools if is_hosted(tool)]
+    features += ["context_management"] if body.get("context_management") else []
+    features += ["multi_agent"] if as_object(body.get("multi_agent")).get("enabled") else []
+    features += ["compaction_trigger" for item in items if item.get("type") == "compaction_trigger"]
+    for holder in (body, *(item for item in items if item.get("type") == "configuration_update")):
+        reasoning = as_object(holder.get("reasoning"))
+        features += ["reasoning.mode"] if reasoning.get("mode") not in (None, "standard") else []
+        features += ["reasoning.experimental"] if reasoning.get("experimental") else []
+    return features

@@ -1,0 +1,88 @@
+"""The tools and parameters of a Responses request."""
+
+from ratchet.wire.conversation import Setup, Tool
+from ratchet.wire.jsonio import Json, as_object, as_objects, as_text, without
+from ratchet.wire.openai_common import searching_tools
+from ratchet.wire.responses.items import runs_on_server
+
+_USER_DEFINED = ("function", "custom", None)
+# OpenAI defines these and the client runs them. Any other built-in type is taken to be hosted.
+_CLIENT_RUN = ("local_shell", "shell", "apply_patch", "computer", "computer_use_preview", "tool_search")
+_NOT_PARAMS = frozenset(
+    {"model", "input", "instructions", "tools", "stream", "stream_options", "store", "metadata"}
+    | {"previous_response_id", "conversation", "prompt", "background", "background_options"}
+)
+_TOOL_FIELDS = frozenset({"name", "description", "parameters"})
+
+
+def is_built_in(tool: Json) -> bool:
+    return tool.get("type") not in _USER_DEFINED
+
+
+def is_hosted(tool: Json) -> bool:
+    return is_built_in(tool) and (tool["type"] not in _CLIENT_RUN or runs_on_server(tool))
+
+
+def flatten(tools: list[Json]) -> list[Json]:
+    """Each member of a namespace stands alone, with the namespace's own fields under `namespace`."""
+    flat = []
+    for tool in tools:
+        if tool.get("type") == "namespace":
+            header = without(tool, frozenset({"tools"}))
+            flat += [member | {"namespace": header} for member in as_objects(tool.get("tools"))]
+        else:
+            flat.append(tool)
+    return flat
+
+
+def added_tools(items: list[Json]) -> list[Json]:
+    """Tools that an item defines in the middle of a conversation."""
+    holders = [item for item in items if item.get("type") in ("additional_tools", "tool_search_output")]
+    return flatten([tool for item in holders for tool in as_objects(item.get("tools"))])
+
+
+def read_setup(body: Json) -> Setup:
+    tools = [_read_tool(tool) for tool in flatten(as_objects(body.get("tools")))]
+    # These stay in their items. They are listed so that a replay knows of them.
+    added = added_tools(as_objects(body.get("input")))
+    tools += [Tool(as_text(tool["type"]), hosted=True) for tool in added if is_hosted(tool)]
+    tools += searching_tools(body)
+    return Setup("responses", as_text(body.get("model")), tuple(tools), without(body, _NOT_PARAMS))
+
+
+def _read_tool(tool: Json) -> Tool:
+    if is_built_in(tool):
+        name = as_text(tool["type"]).replace("computer_use_preview", "computer")
+        return Tool(name, hosted=is_hosted(tool), native=tool)
+    native = without(tool, _TOOL_FIELDS | {"type"} if tool.get("type") == "function" else _TOOL_FIELDS)
+    parameters = tool["parameters"] if type(tool.get("parameters")) is dict else None
+    return Tool(
+        as_text(tool.get("name")), as_text(tool.get("description")), parameters, native=native or None
+    )
+
+
+def write_tools(tools: tuple[Tool, ...]) -> list[Json]:
+    written: list[Json] = []
+    for tool in tools:
+        if tool.hosted and not tool.native:
+            continue
+        spec = _write_tool(tool)
+        if header := as_object(spec.pop("namespace", None)):
+            if not written or without(written[-1], frozenset({"tools"})) != header:
+                written.append(header | {"tools": []})
+            written[-1].setdefault("tools", []).append(spec)
+        else:
+            written.append(spec)
+    return written
+
+
+def _write_tool(tool: Tool) -> Json:
+    native = tool.native or {}
+    if is_built_in(native):
+        return dict(native)
+    spec: Json = {"type": "function", "name": tool.name}
+    if tool.description:
+        spec["description"] = tool.description
+    if native.get("type") != "custom":
+        spec["parameters"] = tool.parameters
+    return spec | native
