@@ -60,8 +60,10 @@ def _tell(suspicion: Suspicion) -> Standing:
         outcome, what = "stale", "nearly always shows without the edit too"
     elif flaky(counts):
         outcome, what = "flaky", "sometimes shows without the edit too"
+    elif counts.candidate_hits == 1:
+        outcome, what = "pass", "did not recur"
     else:
-        outcome, what = "pass", "did not recur" if counts.candidate_hits == 1 else "is within chance"
+        outcome, what = "pass", "is within chance" if counts.control_samples else "was too rare to follow up"
     old = f"old skill {counts.control_hits} of {counts.control_samples}, " if counts.control_samples else ""
     new = f"new skill {counts.candidate_hits} of {counts.candidate_samples}"
     why = f"{_SUBJECT[suspicion.kind]} {what}: {old}{new}."

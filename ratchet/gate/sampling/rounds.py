@@ -17,10 +17,10 @@ from ratchet.gate.sampling.suspicion import (
 # Odds at which a suspicion is likely enough to be proven that the others wait for it.
 _LIKELY = 5.0
 _CONFIRMED_AT_ONCE = 2
-_RETESTS = RETEST_UNTIL - 1
-_LEAST_PAIRS, _MOST_PAIRS = 4, 8
-# What one sample in the first round comes to, follow-ups included, when 18% of replays differ by chance.
-_TYPICAL_FOLLOW_UP = 1.2
+_RETESTS = 2
+_WARY_PAIRS, _USUAL_PAIRS, _MOST_PAIRS = 3, 4, 8
+# Replays a golden after the first round, as measured when 18% of replays differ by chance.
+_TYPICAL_FOLLOW_UP = 0.9
 
 
 def next_round(trials: Sequence[Trial], policy: Policy) -> list[Request]:
@@ -30,10 +30,12 @@ def next_round(trials: Sequence[Trial], policy: Policy) -> list[Request]:
         return []
     if first := _first_samples(trials, policy):
         return first
+    # Once controls have cleared one suspect, the next is less likely to be the edit's doing.
+    wary = any(each.state == "dismissed" and each.tally.pairs for own in found.values() for each in own)
     return [
         request
-        for trial in _worth_replaying(trials, found)
-        for request in _follow_up(trial, _open(found[trial.golden_id]), policy)
+        for trial in _worth_replaying(trials, found, wary)
+        for request in _follow_up(trial, _open(found[trial.golden_id]), policy, wary)
     ]
 
 
@@ -66,36 +68,33 @@ def _open(own: Iterable[Suspicion]) -> list[Suspicion]:
     return [suspicion for suspicion in own if suspicion.state == "open"]
 
 
-def _worth_replaying(trials: Sequence[Trial], found: dict[str, list[Suspicion]]) -> list[Trial]:
+def _worth_replaying(trials: Sequence[Trial], found: dict[str, list[Suspicion]], wary: bool) -> list[Trial]:
     """The most promising few; each golden that is settled without a proof lets two more in."""
     waiting = [trial for trial in trials if _open(found[trial.golden_id]) and not failing(trial)]
     promise: dict[str, tuple[float, float]] = {}
-    settled = doubted = 0
+    settled = 0
     for golden_id, own in found.items():
         blocking = [suspicion for suspicion in own if suspicion.kind == "finding"]
         if live := _open(blocking):
             promise[golden_id] = max((suspicion.odds, suspicion.share) for suspicion in live)
         settled += any(suspicion.state != "open" for suspicion in blocking)
-        doubted += any(suspicion.state != "open" and suspicion.tally.pairs > 0 for suspicion in blocking)
     suspects = [trial for trial in waiting if trial.golden_id in promise]
     suspects.sort(key=lambda trial: promise[trial.golden_id], reverse=True)
     if likely := [trial for trial in suspects if promise[trial.golden_id][0] >= _LIKELY]:
-        if not doubted:
-            return likely[:_CONFIRMED_AT_ONCE]
-        return suspects[: _CONFIRMED_AT_ONCE + 2 * settled]
+        return suspects[: _CONFIRMED_AT_ONCE + 2 * settled] if wary else likely[:_CONFIRMED_AT_ONCE]
     # As many suspects as noise alone would raise will probably all have to be cleared, so none waits.
     width = max(LEADERS + 2 * settled, len(trials) // 3 if 2 * len(suspects) <= len(trials) else 0)
     return waiting if len(suspects) <= width else suspects[:width]
 
 
-def _follow_up(trial: Trial, live: list[Suspicion], policy: Policy) -> list[Request]:
-    needs = [_needs(suspicion, policy) for suspicion in live]
+def _follow_up(trial: Trial, live: list[Suspicion], policy: Policy, wary: bool) -> list[Request]:
+    needs = [_needs(suspicion, policy, wary) for suspicion in live]
     candidates, controls = room(trial, policy)
     candidates = min(candidates, max(need for need, _ in needs))
     controls = min(controls, max(need for _, need in needs))
     if not candidates and not controls:
         # No retest fits any more, so the controls have the last word.
-        controls = min(room(trial, policy)[1], _LEAST_PAIRS)
+        controls = min(room(trial, policy)[1], _USUAL_PAIRS)
     numbered = [suspicion.turn for suspicion in live if suspicion.turn is not None]
     turns = frozenset(numbered) if len(numbered) == len(live) else None
     requests = [
@@ -105,18 +104,20 @@ def _follow_up(trial: Trial, live: list[Suspicion], policy: Policy) -> list[Requ
     return [request for request in requests if request.count > 0]
 
 
-def _needs(suspicion: Suspicion, policy: Policy) -> tuple[int, int]:
+def _needs(suspicion: Suspicion, policy: Policy, wary: bool) -> tuple[int, int]:
     """Further candidates and controls. Most differences do not recur, so controls come only after that."""
     seen = suspicion.tally
     hits, samples, _, controls = seen.counts
-    if suspicion.kind == "hint" and samples < RETEST_UNTIL:
-        return (1 if samples == 1 else RETEST_UNTIL - samples), 0
+    if suspicion.kind == "hint" and samples < NEEDS_CONTROLS:
+        return (1 if samples == 1 else NEEDS_CONTROLS - samples), 0
     if samples < RETEST_UNTIL:
         return RETEST_UNTIL - samples, 0
-    if not policy.controls or (hits < NEEDS_CONTROLS and not controls):
+    if not policy.controls or (hits < NEEDS_CONTROLS and not controls and suspicion.odds < _LIKELY):
         return _RETESTS, 0
-    more = _LEAST_PAIRS
-    if suspicion.odds >= _LIKELY:
+    more = _USUAL_PAIRS
+    if wary and not controls:
+        more = _WARY_PAIRS
+    elif suspicion.odds >= _LIKELY:
         # Go straight to the fewest pairs that could prove it.
         bar = 1 / (policy.alpha * suspicion.share)
         more = next((n for n in range(2, _MOST_PAIRS) if seen.evidence(n) >= bar), _MOST_PAIRS)

@@ -17,11 +17,12 @@ Kind = Literal["finding", "varied", "hint"]
 State = Literal["proven", "follows", "leans", "recurs", "open", "dismissed"]
 
 # A finding seen once in this many samples did not recur.
-RETEST_UNTIL = 4
+RETEST_UNTIL = 3
 # One seen this often is not dismissed before the controls have been heard.
-NEEDS_CONTROLS = 3
-_DISMISS_BELOW = 0.25
-_LEANS_ABOVE = 2.0
+NEEDS_CONTROLS = 4
+_DISMISS_BELOW = 0.7
+_LEANS_ABOVE = 3.0
+_HINT_DISMISS_BELOW = 2.0
 _HINTED_GOLDENS = 3
 _HINT_LIMIT = 10
 _GIVE_UP_AFTER_FAILURES = 3
@@ -53,11 +54,12 @@ def failing(trial: Trial) -> bool:
 
 
 def stale(counts: Counts) -> bool:
-    return counts.control_hits >= 3 and counts.control_hits >= 0.8 * counts.control_samples
+    enough = 2 if counts.candidate_hits == counts.candidate_samples else 3
+    return counts.control_hits >= max(enough, 0.8 * counts.control_samples)
 
 
 def flaky(counts: Counts) -> bool:
-    return counts.control_hits >= 2 and counts.control_hits >= 0.25 * counts.control_samples
+    return counts.control_hits >= max(2, 0.25 * counts.control_samples)
 
 
 def suspicions(trials: Sequence[Trial], policy: Policy) -> dict[str, list[Suspicion]]:
@@ -110,7 +112,7 @@ def _weigh(trial: Trial, sign: str, kind: Kind, signs: set[str], share: float, p
         state = "proven" if kind == "finding" and not shared_opinion else "follows"
     elif kind == "hint":
         spent = seen.pairs >= _HINT_LIMIT or _at_limit(trial, seen, policy)
-        state = "dismissed" if spent or lean < 1 else "open"
+        state = "dismissed" if spent or lean < _HINT_DISMISS_BELOW else "open"
     else:
         state = _unproven(trial, kind, seen, lean, policy)
     return Suspicion(sign, kind, turn, seen, share, lean, state)

@@ -1,0 +1,46 @@
+"""Drives the decision procedure with scripted replays."""
+
+from dataclasses import dataclass
+
+from ratchet.gate.sampling.conclusion import conclude
+from ratchet.gate.sampling.model import Conclusion, Policy, Sample, Trial
+from ratchet.gate.sampling.rounds import next_round
+
+CLEAN = Sample()
+FAILED = Sample(failed=True)
+
+
+def shows(*signs):
+    return Sample(frozenset(signs))
+
+
+def goldens(count, skill="refunds"):
+    return [Trial(f"g{number}", frozenset({skill})) for number in range(count)]
+
+
+@dataclass
+class Driven:
+    conclusion: Conclusion
+    rounds: int
+    replays: int
+
+
+def drive(trials, replay, policy=None):
+    """`replay(golden_id, edited, number)` gives a Sample; `number` counts that golden's arm from 0."""
+    policy = policy or Policy()
+    by_id = {trial.golden_id: trial for trial in trials}
+    rounds = replays = 0
+    while requests := next_round(trials, policy):
+        rounds += 1
+        assert rounds < 500
+        for request in requests:
+            trial, edited = by_id[request.golden_id], request.arm == "candidate"
+            samples = trial.candidate if edited else trial.control
+            for _ in range(request.count):
+                samples.append(replay(request.golden_id, edited, len(samples)))
+            replays += request.count
+    return Driven(conclude(trials, policy), rounds, replays)
+
+
+def breaks(*ids, sign="refund"):
+    return lambda golden, edited, _: shows(sign) if edited and golden in ids else CLEAN
