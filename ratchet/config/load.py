@@ -12,7 +12,7 @@ from ratchet.config.entries import ProjectFile
 from ratchet.config.errors import UserError, did_you_mean
 from ratchet.config.fields import explain
 from ratchet.config.project_file import FILE_NAME, parse_project_file
-from ratchet.config.secrets import scrub_urls
+from ratchet.config.secrets import scrub_urls, url_secrets
 from ratchet.config.settings import Settings
 from ratchet.config.text import read_text
 from ratchet.config.variables import Variable, from_dotenv, from_environment
@@ -51,7 +51,9 @@ class Config:
 
     @property
     def secret_values(self) -> frozenset[str]:
-        return frozenset(value for name in self.secret_names if (value := self.variable(name)))
+        urls = [self.settings.nebius_tf_base_url, *(entry.base_url for entry in self.file.providers.values())]
+        in_urls = (secret for url in urls if url for secret in url_secrets(url))
+        return frozenset(value for name in self.secret_names if (value := self.variable(name))).union(in_urls)
 
     def misspelt_variables(self) -> list[str]:
         """A sentence for each RATCHET_ variable that is close to a setting's name but is not one."""

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterable
+from urllib.parse import parse_qsl, urlsplit
 
 HIDDEN = "[hidden]"
 # Replacing anything shorter would garble ordinary words, and no real key is so short.
 SHORTEST_SECRET = 8
 
 _URL = re.compile(r"(https?://)(?:[^\s/]{0,512}@)?([^\s/?#'\"<>]+)([^\s?#'\"<>]*)([?#][^\s'\"<>]*)?")
+_SECRET_NAME = re.compile("key|token|secret|sig|code|pass|auth", re.IGNORECASE)
 _PLAIN_SEGMENT = re.compile(r"[a-z_.:)-]{0,24}|v\d\w{0,8}[.:,)]?")
 
 
@@ -19,6 +21,14 @@ def scrub_urls(text: str) -> str:
         return f"{url[1]}{url[2]}{path}{'?' + HIDDEN if url[4] else ''}"
 
     return _URL.sub(scrub, text)
+
+
+def url_secrets(url: str) -> list[str]:
+    """The parts of a configured URL that look like credentials."""
+    parts = urlsplit(url)
+    in_query = [value for name, value in parse_qsl(parts.query) if _SECRET_NAME.search(name)]
+    in_path = [part for part in parts.path.split("/") if len(part) >= 16 and re.search(r"\d", part)]
+    return [*filter(None, [parts.password]), *in_query, *in_path]
 
 
 def scrub_values(text: str, secrets: Iterable[str]) -> str:

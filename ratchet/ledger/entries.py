@@ -1,0 +1,69 @@
+"""What the ledger is asked, and what it answers."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from ratchet.config.purposes import Purpose
+
+
+class Key(Struct, frozen=True):
+    """What never changes about a proxy key. Its state is read afresh at each admission."""
+
+    name: str
+    purpose: Purpose
+    daily_cap: int | None = None
+    monthly_cap: int | None = None
+
+
+class Envelope(Struct, frozen=True):
+    """A cap on one piece of work, such as a command, that no change of day resets."""
+
+    id: str
+    cap: int
+    # Completes "... would pass", as in "the --max-usd of this command".
+    label: str
+
+
+class Claim(Struct, kw_only=True):
+    """A request to reserve money."""
+
+    amount: int
+    purpose: Purpose
+    model: str
+    simulated: bool = False
+    replay: bool = False
+    run_id: str | None = None
+    key: Key | None = None
+    envelope: Envelope | None = None
+    # For a worker's allowance only: the least that is still of use, and how long it may stay open.
+    at_least: int | None = None
+    lifetime_s: float | None = None
+
+
+class Reservation(Struct, frozen=True):
+    id: str
+    amount: int
+
+
+# Why the amount is what it is: reported usage, proof of no cost, no word either way, an owner that died,
+# a deadline that passed, or a person's correction.
+Basis = Literal["usage", "unsent", "unknown", "orphan", "expired", "correction"]
+
+
+class Settlement(Struct, frozen=True):
+    reservation_id: str
+    amount: int
+    basis: Basis
+    # The part of `amount` that no reported usage backs.
+    estimated: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+def released(reservation: Reservation) -> Settlement:
+    return Settlement(reservation.id, 0, "unsent")
+
+
+def forfeited(reservation: Reservation, basis: Basis = "unknown") -> Settlement:
+    return Settlement(reservation.id, reservation.amount, basis, reservation.amount)

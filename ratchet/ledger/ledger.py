@@ -1,0 +1,192 @@
+"""Reserves and settles. Claims and settlements that arrive together share one transaction."""
+
+import asyncio
+import itertools
+import sqlite3
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import structlog
+
+from ratchet.config.errors import UserError
+from ratchet.ledger.caps import Caps
+from ratchet.ledger.entries import Claim, Reservation, Settlement, released
+from ratchet.ledger.owners import Owner
+from ratchet.ledger.posting import Alert, Applicant, Outcome, Posting
+from ratchet.ledger.refusal import Shortfall, ledger_error
+from ratchet.store.database import BUSY_TIMEOUT_S, Database, StoreError
+from ratchet.store.group_commit import GroupCommit
+from ratchet.store.schema import LEDGER_FILE, LEDGER_MIGRATIONS
+from ratchet.wire.errors import ApiError
+
+MAX_WAITING = 2000
+# Another process's settlements and raises send no signal, and nor does a disk with room again.
+_POLL_S = 0.05
+
+log = structlog.get_logger()
+
+
+@dataclass(slots=True)
+class _Pending:
+    id: str
+    claim: Claim
+    since: float
+    has_left: Callable[[], bool] | None
+    future: asyncio.Future[Reservation]
+
+
+class Ledger:
+    def __init__(
+        self, db: Database, owner: Owner, caps: Caps, wait_s: float, clock: Callable[[], float]
+    ) -> None:
+        self.db = db
+        self.caps = caps
+        self.clock = clock
+        self._owner = owner
+        self._wait_s = wait_s
+        self._numbers = itertools.count()
+        self._commits: GroupCommit[_Pending | Settlement] = GroupCommit(self._commit)
+        self._waiting: list[_Pending] = []
+        self._unwritten: list[Settlement] = []
+        self._poll: asyncio.TimerHandle | None = None
+        self.failure: str | None = None
+
+    @classmethod
+    async def open(
+        cls,
+        folder: Path,
+        caps: Caps,
+        *,
+        wait_s: float = 0,
+        clock: Callable[[], float] = time.time,
+        durable: bool = True,
+        busy_timeout_s: float = BUSY_TIMEOUT_S,
+    ) -> Self:
+        path = folder / LEDGER_FILE
+        db = await Database.open(path, LEDGER_MIGRATIONS, durable=durable, busy_timeout_s=busy_timeout_s)
+        try:
+            ledger = cls(db, Owner(folder / "owners"), caps, wait_s, clock)
+        except OSError as error:
+            await db.close()
+            raise UserError(f"Cannot write in {folder}: {error.strerror}. Check RATCHET_DATA_DIR.") from None
+        await ledger.sweep()
+        return ledger
+
+    @property
+    def waiting(self) -> int:
+        return len(self._waiting)
+
+    async def reserve(self, claim: Claim, has_left: Callable[[], bool] | None = None) -> Reservation:
+        """Returns once the reservation is on disk. Raises ApiError.
+
+        A claim that would fit once others settle waits, unless `has_left` says that nobody wants it now.
+        """
+        loop = asyncio.get_running_loop()
+        future: asyncio.Future[Reservation] = loop.create_future()
+        reservation_id = f"{self._owner.name}-{next(self._numbers)}"
+        self._commits.add(_Pending(reservation_id, claim, loop.time(), has_left, future))
+        try:
+            return await future
+        except asyncio.CancelledError:
+            if future.done() and not future.cancelled() and future.exception() is None:
+                self.settle(released(future.result()))
+            raise
+
+    def settle(self, settlement: Settlement) -> None:
+        """Not a coroutine, so no cancellation can interrupt it. The write is retried until it lands."""
+        self._commits.add(settlement)
+
+    async def claim_once(self, allowance: Reservation) -> bool:
+        """True for the first attempt to use an allowance, and only while it is open and in date."""
+        update = "UPDATE reservations SET claimed = 1 WHERE id = ? AND NOT claimed AND expires_at > ?"
+        values = (allowance.id, int(self.clock() * 1000))
+        return await self.db.write(lambda db: db.execute(update, values).rowcount == 1)
+
+    async def sweep(self) -> None:
+        def charge_orphans(db: sqlite3.Connection) -> None:
+            posting = Posting(db, self.caps, self._owner, self.clock())
+            posting.sweep()
+            posting.post((), ())
+
+        try:
+            if await self.db.read(lambda db: db.execute("SELECT 1 FROM reservations LIMIT 1").fetchone()):
+                await self.db.write(charge_orphans)
+            self._owner.clear_dead()
+        except (StoreError, OSError) as error:
+            # They stay reserved, which holds the cap just as well, and the next refusal sweeps again.
+            log.warning("orphans not swept", cause=error)
+
+    async def _commit(self, items: list[_Pending | Settlement]) -> None:
+        settlements = self._unwritten + [item for item in items if isinstance(item, Settlement)]
+        arrived = (item for item in items if isinstance(item, _Pending))
+        pending = [item for item in (*self._waiting, *arrived) if not item.future.done()]
+        now = asyncio.get_running_loop().time()
+        applicants = [Applicant(item.id, item.claim, now - item.since > self._wait_s / 2) for item in pending]
+
+        def post(db: sqlite3.Connection) -> tuple[list[Outcome], list[Alert]]:
+            posting = Posting(db, self.caps, self._owner, self.clock())
+            return posting.post(settlements, applicants), posting.alerts
+
+        try:
+            outcomes, alerts = await self.db.write(post)
+            self._unwritten, self.failure = [], None
+        except Exception as error:
+            if self.failure is None:
+                log.error("ledger cannot be written", cause=error, exc_info=not isinstance(error, StoreError))
+            outcomes, alerts = [ledger_error(error) for _ in pending], []
+            self._unwritten, self.failure = settlements, str(error)
+        for alert in alerts:
+            log.warning(alert.message, alert=alert.kind)
+        self._waiting = []
+        for item, outcome in zip(pending, outcomes, strict=True):
+            self._answer(item, outcome, now)
+        self._poll_while_needed()
+
+    def _answer(self, item: _Pending, outcome: Outcome, now: float) -> None:
+        if item.future.done():
+            if isinstance(outcome, Reservation):
+                self.settle(released(outcome))
+        elif isinstance(outcome, Reservation):
+            item.future.set_result(outcome)
+        elif isinstance(outcome, ApiError):
+            item.future.set_exception(outcome)
+        elif self._may_wait(item, outcome, now):
+            self._waiting.append(item)
+        else:
+            item.future.set_exception(outcome.error())
+
+    def _may_wait(self, item: _Pending, shortfall: Shortfall, now: float) -> bool:
+        in_time = now - item.since < self._wait_s and len(self._waiting) < MAX_WAITING
+        return shortfall.passing and in_time and not (item.has_left and item.has_left())
+
+    def _poll_while_needed(self) -> None:
+        if self._poll:
+            self._poll.cancel()
+        needed = self._waiting or self._unwritten
+        self._poll = asyncio.get_running_loop().call_later(_POLL_S, self._commits.nudge) if needed else None
+
+    def stop_waiting(self) -> None:
+        """Turns away the calls in the queue, and any that would join it."""
+        self._wait_s = 0
+
+    async def probe(self) -> None:
+        """Tries the file again, so that `failure` clears even when no call is arriving."""
+        self._commits.nudge()
+        await self.flush()
+
+    async def flush(self) -> None:
+        await self._commits.idle()
+
+    async def close(self) -> None:
+        """A settlement that still cannot be written is left to be charged in full, as an orphan."""
+        self.stop_waiting()
+        if self._waiting or self._unwritten:
+            self._commits.nudge()
+        await self.flush()
+        if self._poll:
+            self._poll.cancel()
+        self._owner.release()
+        await self.db.close()

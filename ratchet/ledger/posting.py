@@ -1,0 +1,172 @@
+"""One transaction on the ledger: settle what has ended, then admit what fits."""
+
+import sqlite3
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from ratchet.config.money import dollars
+from ratchet.ledger.caps import Caps, Limit
+from ratchet.ledger.entries import Claim, Reservation, Settlement, forfeited
+from ratchet.ledger.owners import Owner
+from ratchet.ledger.refusal import Shortfall, key_error
+from ratchet.ledger.totals import Totals, raises_on
+from ratchet.store.rows import insert_rows, select_rows
+from ratchet.wire.errors import ApiError
+from ratchet.wire.jsonio import dumps_text
+
+Outcome = Reservation | Shortfall | ApiError
+
+_LABELS = "at, purpose, model, run_id, key_name, simulated, replay"
+INSERT_CHARGES = (
+    f"INSERT INTO charges ({_LABELS}, reserved, amount, estimated, basis, input_tokens, output_tokens)"
+)
+_INSERT_RESERVATIONS = f"INSERT INTO reservations (id, owner, amount, accounts, {_LABELS}, expires_at)"
+_BY_IDS = "reservations WHERE id IN (SELECT value FROM json_each(?))"
+
+
+class Applicant(NamedTuple):
+    reservation_id: str
+    claim: Claim
+    # It has waited so long that later claims must leave room for it.
+    insists: bool
+
+
+class Alert(NamedTuple):
+    kind: str
+    message: str
+
+
+class Posting:
+    def __init__(self, db: sqlite3.Connection, caps: Caps, owner: Owner, now: float) -> None:
+        self._db = db
+        self._caps = caps
+        self._owner = owner
+        self._at = int(now * 1000)
+        self._day = caps.day_of(now)
+        self._totals = Totals(db)
+        self._limits: dict[object, list[Limit]] = {}
+        self._key_states: dict[str, str] = {}
+        self._promised: Counter[str] = Counter()
+        self._swept = False
+        self._alerted: set[str] = set()
+        self.alerts: list[Alert] = []
+
+    def post(self, settlements: Sequence[Settlement], applicants: Sequence[Applicant]) -> list[Outcome]:
+        limits = [self._limits_of(applicant.claim) for applicant in applicants]
+        self._settle(settlements)
+        self._totals.load(limit.account for group in self._limits.values() for limit in group)
+        rows: list[tuple[Any, ...]] = []
+        outcomes = [self._admit(*pair, rows) for pair in zip(applicants, limits, strict=True)]
+        insert_rows(self._db, _INSERT_RESERVATIONS, rows)
+        self._totals.save()
+        return outcomes
+
+    def _limits_of(self, claim: Claim) -> list[Limit]:
+        kind = (claim.purpose, claim.simulated, claim.replay, claim.key, claim.envelope)
+        if kind not in self._limits:
+            self._limits[kind] = self._caps.limits(claim, self._day)
+        return self._limits[kind]
+
+    def _settle(self, settlements: Sequence[Settlement]) -> None:
+        """A reservation that has already ended has no row, so settling twice does nothing."""
+        if not settlements:
+            return
+        by_id = {settlement.reservation_id: settlement for settlement in reversed(settlements)}
+        ids = dumps_text(list(by_id))
+        rows = select_rows(self._db, f"id, amount, accounts, {_LABELS}", _BY_IDS, ids)
+        self._totals.load(name for accounts in {row[2] for row in rows} for name in accounts.split())
+        charges = []
+        for reservation_id, reserved, accounts, *labels in rows:
+            end = by_id[reservation_id]
+            for name in accounts.split():
+                total = self._totals[name]
+                total.reserved -= reserved
+                total.settled += end.amount
+                total.estimated += end.estimated
+            if end.basis != "unsent":
+                tokens = (end.input_tokens, end.output_tokens)
+                charges.append((*labels, reserved, end.amount, end.estimated, end.basis, *tokens))
+            if end.amount > reserved:
+                message = (
+                    f"A call to {labels[2]} cost {dollars(end.amount)} but reserved {dollars(reserved)}. "
+                    "Check that its provider obeys the output limit (max_tokens_param)."
+                )
+                self._alert("overrun", reservation_id, message)
+        self._db.execute(f"DELETE FROM {_BY_IDS}", (ids,))
+        insert_rows(self._db, INSERT_CHARGES, charges)
+
+    def sweep(self) -> None:
+        """Charges in full what a dead process or a lost worker left open: the provider may have billed it."""
+        self._swept = True
+        source = "reservations WHERE owner != ? OR expires_at <= ?"
+        rows = select_rows(self._db, "id, amount, owner, expires_at", source, self._owner.name, self._at)
+        dead = {owner for owner in {row[2] for row in rows} if self._owner.is_dead(owner)}
+        self._settle(
+            [
+                forfeited(Reservation(reservation_id, amount), "orphan" if owner in dead else "expired")
+                for reservation_id, amount, owner, expires_at in rows
+                if owner in dead or (expires_at is not None and expires_at <= self._at)
+            ]
+        )
+
+    def _admit(self, applicant: Applicant, limits: list[Limit], rows: list[tuple[Any, ...]]) -> Outcome:
+        claim = applicant.claim
+        if claim.key and (state := self._key_state(claim.key.name)) != "active":
+            return key_error(claim.key.name, state)
+        needed = claim.amount if claim.at_least is None else claim.at_least
+        rooms = [self._room(limit, claim.amount) for limit in limits]
+        amount = min(rooms)
+        if amount < needed:
+            short = [limit for limit, room in zip(limits, rooms, strict=True) if room < needed]
+            return self._refuse(applicant, short, needed)
+        for limit in limits:
+            self._totals[limit.account].reserved += amount
+        accounts = " ".join([limit.account for limit in limits])
+        labels = (claim.purpose, claim.model, claim.run_id, claim.key and claim.key.name)
+        expires_at = None if claim.lifetime_s is None else self._at + int(claim.lifetime_s * 1000)
+        head = (applicant.reservation_id, self._owner.name, amount, accounts, self._at)
+        rows.append((*head, *labels, claim.simulated, claim.replay, expires_at))
+        return Reservation(applicant.reservation_id, amount)
+
+    def _room(self, limit: Limit, wanted: int) -> int:
+        """How much of `wanted` the limit has room for. A free call fits even a cap that has been passed."""
+        if limit.cap is None:
+            return wanted
+        total = self._totals[limit.account]
+        room = limit.cap - total.settled - total.reserved - self._promised.get(limit.account, 0)
+        return wanted if room >= wanted else max(0, min(wanted, room + self._raises.get(limit.scope, 0)))
+
+    def _refuse(self, applicant: Applicant, short: list[Limit], needed: int) -> Shortfall:
+        if not self._swept:
+            self.sweep()
+        shortfall = min((self._shortfall(limit, needed) for limit in short), key=lambda s: s.passing)
+        if not shortfall.passing:
+            self._alert("cap", f"{shortfall.limit.account} {shortfall.cap}", shortfall.error().message)
+        elif applicant.insists:
+            self._promised.update({limit.account: needed for limit in short})
+        return shortfall
+
+    def _shortfall(self, limit: Limit, needed: int) -> Shortfall:
+        total = self._totals[limit.account]
+        cap = (limit.cap or 0) + self._raises.get(limit.scope, 0)
+        return Shortfall(limit, cap, total.settled, total.reserved, needed, self._caps.reset_time(limit))
+
+    def _alert(self, kind: str, subject: str, message: str) -> None:
+        """Once for each subject, across processes and restarts."""
+        if subject not in self._alerted:
+            self._alerted.add(subject)
+            insert = "INSERT OR IGNORE INTO alerts (subject, kind, at, message) VALUES (?, ?, ?, ?)"
+            if self._db.execute(insert, (subject, kind, self._at, message)).rowcount:
+                self.alerts.append(Alert(kind, message))
+
+    @cached_property
+    def _raises(self) -> dict[str, int]:
+        return raises_on(self._db, self._day)
+
+    def _key_state(self, name: str) -> str:
+        if name not in self._key_states:
+            row = self._db.execute("SELECT state FROM keys WHERE name = ?", (name,)).fetchone()
+            self._key_states[name] = row[0] if row else "revoked"
+        return self._key_states[name]

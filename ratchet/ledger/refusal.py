@@ -1,0 +1,64 @@
+"""Why a claim was not admitted, in words for whoever reads the agent's error."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from ratchet.config.money import dollars
+from ratchet.ledger.caps import DAILY, Limit
+from ratchet.wire.errors import ApiError
+
+CAP_CODES = ("budget_exceeded", "budget_busy")
+
+
+class Shortfall(Struct, frozen=True):
+    limit: Limit
+    # With today's raises.
+    cap: int
+    settled: int
+    reserved: int
+    needed: int
+    resets: datetime | None
+
+    @property
+    def passing(self) -> bool:
+        """Whether only other calls' reservations are in the way."""
+        return self.settled + self.needed <= self.cap
+
+    def error(self) -> ApiError:
+        figures = (
+            f"Cap {dollars(self.cap)}, spent {dollars(self.settled)}, reserved {dollars(self.reserved)}, "
+            f"needed {dollars(self.needed)} (this call's worst case)."
+        )
+        if self.passing:
+            message = (
+                f"Calls in flight have reserved the rest of {self.limit.label}. {figures} Retry in a moment."
+            )
+            return ApiError(429, "budget_busy", message, retry=True)
+        resets = f"It resets at {self.resets.isoformat()}." if self.resets else "It never resets."
+        smaller = " A lower output limit needs less." if self.settled < self.cap else ""
+        message = f"This call could pass {self.limit.label}. {figures} {resets}{smaller}{self._remedy()}"
+        return ApiError(429, "budget_exceeded", message)
+
+    def _remedy(self) -> str:
+        if not self.limit.scope:
+            return ""
+        option = "" if self.limit.scope == DAILY else " --" + self.limit.scope.replace(":", " ", 1)
+        return f" To lift it for today: ratchet cap raise USD{option} --reason TEXT"
+
+
+def key_error(name: str, state: str) -> ApiError:
+    if state == "paused":
+        return ApiError(
+            403, "key_paused", f"The key {name} is paused. To undo that: ratchet keys resume {name}"
+        )
+    return ApiError(
+        401, "key_revoked", f"The key {name} was revoked. Make another with `ratchet keys create`."
+    )
+
+
+def ledger_error(cause: object) -> ApiError:
+    message = (
+        f"The ledger cannot be written ({cause}), so nothing was sent. Free disk space or unlock the file."
+    )
+    return ApiError(503, "ledger_unavailable", message, retry=True)

@@ -1,0 +1,112 @@
+"""Spend as people read it, from the same totals and charges that enforce the caps."""
+
+import sqlite3
+from datetime import date, datetime
+from typing import Literal, NamedTuple
+
+from ratchet.config.purposes import PURPOSES, Purpose
+from ratchet.ledger.caps import REPLAYS, Limit, account, key_limits
+from ratchet.ledger.entries import Claim
+from ratchet.ledger.keys import key_records
+from ratchet.ledger.ledger import Ledger
+from ratchet.ledger.totals import Total, Totals, raises_on
+
+Grouping = Literal["key", "run", "model", "purpose"]
+
+_COLUMN: dict[Grouping, str] = {
+    "key": "key_name",
+    "run": "run_id",
+    "model": "model",
+    "purpose": "purpose || CASE WHEN replay THEN ' (replays)' ELSE '' END",
+}
+
+
+class CapUse(NamedTuple):
+    name: str
+    label: str
+    # With today's raises, which `raised` gives alone.
+    cap: int
+    raised: int
+    total: Total
+    resets: datetime | None
+
+
+class Today(NamedTuple):
+    day: date
+    # The daily cap comes first.
+    caps: list[CapUse]
+    by_purpose: dict[Purpose, int]
+    replays: int
+
+
+class Spender(NamedTuple):
+    name: str | None
+    calls: int
+    total: Total
+
+
+async def today(ledger: Ledger, *, simulated: bool = False) -> Today:
+    caps, day = ledger.caps, ledger.caps.day_of(ledger.clock())
+
+    def read(db: sqlite3.Connection) -> Today:
+        totals, raises = Totals(db), raises_on(db, day)
+        purposes = {purpose: caps.purpose_limit(purpose, day, simulated) for purpose in PURPOSES}
+        limits: dict[str, Limit] = {
+            limit.scope: limit for limit in (caps.daily_limit(day, simulated), *purposes.values())
+        }
+        limits["bench"] = caps.bench_limit(simulated)
+        for record in key_records(db):
+            if record.state != "revoked":
+                daily, monthly = key_limits(record.key, day, simulated)
+                limits |= {daily.scope: daily, f"{monthly.scope}:monthly": monthly}
+        uses = []
+        for name, limit in limits.items():
+            if limit.cap is not None:
+                raised, resets = raises.get(limit.scope, 0), caps.reset_time(limit)
+                uses.append(
+                    CapUse(name, limit.label, limit.cap + raised, raised, totals[limit.account], resets)
+                )
+        spent = {purpose: totals[limit.account].settled for purpose, limit in purposes.items()}
+        by_purpose = {purpose: amount for purpose, amount in spent.items() if amount}
+        return Today(day, uses, by_purpose, totals[account(REPLAYS, day, simulated)].settled)
+
+    return await ledger.db.read(read)
+
+
+async def spenders(ledger: Ledger, by: Grouping, since: float, *, simulated: bool = False) -> list[Spender]:
+    """Dearest first. A call counts at the time of its admission."""
+    column, where = _COLUMN[by], "WHERE at >= :since AND simulated = :simulated"
+    query = f"""
+        SELECT name, sum(calls), sum(settled), sum(reserved), sum(estimated) FROM (
+            SELECT {column} AS name, basis != 'correction' AS calls, amount AS settled, 0 AS reserved,
+                estimated FROM charges {where}
+            UNION ALL SELECT {column}, 1, 0, amount, 0 FROM reservations {where}
+        ) GROUP BY name ORDER BY sum(settled) + sum(reserved) DESC, name
+    """
+    values = {"since": int(since * 1000), "simulated": simulated}
+    rows = await ledger.db.read(lambda db: db.execute(query, values).fetchall())
+    return [Spender(name, calls, Total(*amounts)) for name, calls, *amounts in rows]
+
+
+async def room_for(ledger: Ledger, claim: Claim) -> int | None:
+    """What is left under the tightest cap on such a claim, or None when no cap applies."""
+    day = ledger.caps.day_of(ledger.clock())
+
+    def read(db: sqlite3.Connection) -> int | None:
+        totals, raises = Totals(db), raises_on(db, day)
+        rooms = (
+            limit.cap
+            + raises.get(limit.scope, 0)
+            - totals[limit.account].settled
+            - totals[limit.account].reserved
+            for limit in ledger.caps.limits(claim, day)
+            if limit.cap is not None
+        )
+        return min((max(0, room) for room in rooms), default=None)
+
+    return await ledger.db.read(read)
+
+
+async def overruns_since(ledger: Ledger, since: float) -> list[str]:
+    query = "SELECT message FROM alerts WHERE kind = 'overrun' AND at >= ? ORDER BY id DESC"
+    return await ledger.db.read(lambda db: [row[0] for row in db.execute(query, (int(since * 1000),))])

@@ -1,0 +1,131 @@
+"""The proxy's HTTP routes, as a plain ASGI application: a framework's layers would halve its speed."""
+
+import re
+from collections.abc import Callable, Sequence
+
+import structlog
+from starlette.types import Receive, Scope, Send
+
+from ratchet.ledger.entries import Envelope, Key
+from ratchet.ledger.refusal import ledger_error
+from ratchet.proxy.access import Access
+from ratchet.proxy.caller import Caller, answer
+from ratchet.proxy.connection import Connection
+from ratchet.proxy.headers import JSON, for_error
+from ratchet.proxy.pipeline import Pipeline
+from ratchet.store.database import StoreError
+from ratchet.wire.dialect import Dialect
+from ratchet.wire.dialects import DIALECTS
+from ratchet.wire.errors import ApiError
+from ratchet.wire.jsonio import dumps
+from ratchet.wire.request import parse_body
+
+_COUNT_TOKENS = "messages/count_tokens"
+_DIALECT_AT = {dialect.path: dialect for dialect in DIALECTS.values()} | {_COUNT_TOKENS: DIALECTS["messages"]}
+# Anthropic's SDK adds its own /v1 to the base URL and OpenAI's does not, so either base URL suits both.
+_PATH = re.compile(r"(?:/v1)?(?:/r/(?P<run>[^/]*))?(?:/+v1)*/*(?P<route>.*?)/?", re.DOTALL)
+_RUN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:@-]{0,127}")
+
+log = structlog.get_logger()
+
+
+class ProxyApp:
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        access: Access,
+        models: Callable[[], Sequence[str]],
+        envelope: Envelope | None = None,
+    ) -> None:
+        self._pipeline = pipeline
+        self._access = access
+        self._models = models
+        self._envelope = envelope
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        connection = Connection(scope, receive, send)
+        path = _PATH.fullmatch(scope["path"][:512])
+        run_id, route = path.group("run", "route") if path else (None, "")
+        dialect = _DIALECT_AT.get(route)
+        try:
+            if dialect and scope["method"] == "POST":
+                await self._call(connection, dialect, route, run_id)
+            else:
+                await self._look_up(connection, scope["method"], route)
+        except Exception as failure:
+            error = _as_api_error(failure)
+            self._pipeline.tally.refusals[error.code] += 1
+            if not connection.started:
+                dialect = (
+                    dialect or DIALECTS["messages" if "anthropic-version" in connection.headers else "chat"]
+                )
+                await answer(connection, error.status, for_error(error), dumps(dialect.write_error(error)))
+        finally:
+            connection.close()
+
+    async def _call(self, connection: Connection, dialect: Dialect, route: str, run_id: str | None) -> None:
+        headers = connection.headers
+        key = await self._access.admit(headers)
+        run_id = headers.get("x-ratchet-run-id") or None if run_id is None else run_id
+        if run_id is not None and not _RUN_ID.fullmatch(run_id):
+            raise ApiError(400, "invalid_run_id", "A run id is 1 to 128 letters, digits and . _ : @ -")
+        purpose = key.purpose if key else "agent"
+        if purpose == "agent" and dialect.name == "embeddings":
+            purpose = "embed"
+        caller = Caller(purpose, key, self._envelope, run_id, headers)
+        body = parse_body(await connection.body())
+        if route == _COUNT_TOKENS:
+            await self._pipeline.pass_through(dialect, route, body, caller, connection)
+        else:
+            await self._pipeline.serve(dialect, body, caller, connection)
+
+    async def _look_up(self, connection: Connection, method: str, route: str) -> None:
+        known = route in ("healthz", "metrics", "models")
+        if not known and route not in _DIALECT_AT:
+            routes = ", ".join(f"/v1/{path}" for path in _DIALECT_AT)
+            raise ApiError(404, "not_found", f"Ratchet cannot meter this route. It serves POST {routes}.")
+        if not known or method not in ("GET", "HEAD"):
+            raise ApiError(405, "method_not_allowed", f"Use {'GET' if known else 'POST'} for this route.")
+        if route == "healthz":
+            return await self._health(connection)
+        await self._require_reader(await self._access.admit(connection.headers))
+        if route == "models":
+            return await answer(connection, 200, JSON, dumps(_model_list(self._models())))
+        from ratchet.proxy.metrics import CONTENT_TYPE, render_metrics
+
+        return await answer(
+            connection, 200, [(b"content-type", CONTENT_TYPE)], await render_metrics(self._pipeline)
+        )
+
+    async def _require_reader(self, key: Key | None) -> None:
+        if key:
+            await self._access.keys.require_active(key)
+
+    async def _health(self, connection: Connection) -> None:
+        ledger, recorder = self._pipeline.ledger, self._pipeline.recorder
+        if ledger.failure:
+            await ledger.probe()
+        failing = {"ledger": bool(ledger.failure), "capture": bool(recorder and recorder.failure)}
+        ok = not any(failing.values())
+        state = {"ok": ok, "service": "ratchet-proxy", "failing": [part for part in failing if failing[part]]}
+        await answer(connection, 200 if ok else 503, JSON, dumps(state))
+
+
+def _model_list(names: Sequence[str]) -> dict[str, object]:
+    """Has the fields of OpenAI's list and of Anthropic's."""
+    shared = {"object": "model", "type": "model", "created": 0, "owned_by": "ratchet"}
+    data = [
+        {"id": name, "display_name": name, "created_at": "1970-01-01T00:00:00Z", **shared} for name in names
+    ]
+    return {"object": "list", "data": data, "has_more": False}
+
+
+def _as_api_error(failure: Exception) -> ApiError:
+    if isinstance(failure, ApiError):
+        return failure
+    if isinstance(failure, StoreError):
+        return ledger_error(failure)
+    if isinstance(failure, TimeoutError):
+        return ApiError(504, "upstream_timeout", "The provider took too long. The call is charged in full.")
+    log.error("call failed", exc_info=failure)
+    return ApiError(500, "internal_error", "Ratchet itself failed on this call. Its log has the cause.")

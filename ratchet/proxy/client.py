@@ -1,0 +1,107 @@
+"""Ratchet's own model calls. They take the same path as an agent's, so the same caps hold."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from msgspec import Struct
+
+from ratchet.config.purposes import Purpose
+from ratchet.ledger.entries import Envelope
+from ratchet.proxy.caller import Caller, Headers
+from ratchet.proxy.pipeline import Pipeline
+from ratchet.wire.conversation import DialectName
+from ratchet.wire.dialect import Reply
+from ratchet.wire.dialects import DIALECTS
+from ratchet.wire.errors import ApiError
+from ratchet.wire.jsonio import Json, as_object, loads
+from ratchet.wire.openai_common import error_message
+from ratchet.wire.usage import Demand, Usage
+
+
+class Completion(Struct):
+    body: Json
+    reply: Reply
+    cost: int
+    cached: bool
+
+
+class ModelClient(Protocol):
+    async def complete(
+        self, dialect: DialectName, body: Json, purpose: Purpose, *, fresh: bool = False
+    ) -> Completion:
+        """Raises ApiError for a cap or any upstream error. `fresh` passes the response cache by."""
+
+    def price(self, dialect: DialectName, model: str, purpose: Purpose, usage: Usage) -> int:
+        """What that usage would cost on that model."""
+
+
+class _Buffer:
+    def __init__(self) -> None:
+        self.left = False
+        self.status = 0
+        self.data = b""
+
+    def has_left(self) -> bool:
+        return False
+
+    def on_leaving(self, callback: Callable[[], None]) -> None:
+        pass
+
+    async def start(self, status: int, headers: Headers) -> None:
+        self.status = status
+
+    async def write(self, data: bytes, *, last: bool = False) -> None:
+        self.data += data
+
+
+class PipelineClient:
+    """`charge_to` books every call under one purpose, as the benchmark needs for its own cap."""
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        *,
+        envelope: Envelope | None = None,
+        charge_to: Purpose | None = None,
+        run_id: str | None = None,
+    ) -> None:
+        self._pipeline = pipeline
+        self._envelope = envelope
+        self._charge_to = charge_to
+        self._run_id = run_id
+
+    def _caller(self, purpose: Purpose, fresh: bool = False) -> Caller:
+        recorded = self._run_id is not None
+        return Caller(purpose, None, self._envelope, self._run_id, {}, recorded, fresh, self._charge_to)
+
+    async def complete(
+        self, dialect: DialectName, body: Json, purpose: Purpose, *, fresh: bool = False
+    ) -> Completion:
+        buffer = _Buffer()
+        try:
+            receipt = await self._pipeline.serve(
+                DIALECTS[dialect], body, self._caller(purpose, fresh), buffer
+            )
+        except TimeoutError:
+            raise ApiError(504, "upstream_timeout", "The provider took too long.") from None
+        try:
+            answer = as_object(loads(buffer.data))
+        except ValueError:
+            answer = {}
+        reply = receipt.reply
+        if buffer.status >= 300 or reply is None or reply.error:
+            said = (reply and reply.error) or error_message(answer) or buffer.data.decode(errors="replace")
+            status = buffer.status if buffer.status >= 300 else 502
+            message = f"The provider answered {buffer.status}: {said[:500]}"
+            raise ApiError(
+                status, "upstream_error", message, retry=status in (408, 409, 429) or status >= 500
+            )
+        return Completion(answer, reply, receipt.cost, receipt.cached)
+
+    def price(self, dialect: DialectName, model: str, purpose: Purpose, usage: Usage) -> int:
+        return self._pipeline.routes.route(DIALECTS[dialect], model, purpose).cost(
+            Demand(model=model), usage
+        )[0]
+
+    def worst_case(self, dialect: DialectName, body: Json, purpose: Purpose) -> int:
+        return self._pipeline.quote(DIALECTS[dialect], body, self._caller(purpose)).worst_case

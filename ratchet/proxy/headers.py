@@ -1,0 +1,28 @@
+"""Reply headers. A provider's pass through an allow-list, since most describe its connection, not ours."""
+
+from collections.abc import Mapping
+
+from ratchet.proxy.caller import Headers
+from ratchet.wire.errors import ApiError
+
+JSON: Headers = [(b"content-type", b"application/json")]
+
+_PASSED = frozenset(
+    {"content-type", "x-request-id", "request-id", "retry-after", "retry-after-ms", "x-should-retry"}
+    | {"openai-processing-ms", "openai-version"}
+)
+_PASSED_PREFIXES = ("x-ratelimit-", "anthropic-ratelimit-")
+
+
+def passed_on(headers: Mapping[str, str]) -> Headers:
+    return [
+        (name.encode(), value.encode())
+        for name, value in headers.items()
+        if (name in _PASSED or name.startswith(_PASSED_PREFIXES)) and value.isascii() and value.isprintable()
+    ]
+
+
+def for_error(error: ApiError) -> Headers:
+    """SDKs retry a 429 unless told not to, and sleep for however long Retry-After says."""
+    retry = [(b"x-should-retry", b"true"), (b"retry-after", b"1")]
+    return JSON + (retry if error.retry else [(b"x-should-retry", b"false")])

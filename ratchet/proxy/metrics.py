@@ -1,0 +1,80 @@
+"""Prometheus metrics. Gauges of money come from the shared ledger; counters are this process's own."""
+
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from ratchet.config.money import NANO
+from ratchet.ledger import report
+from ratchet.proxy.pipeline import Pipeline
+
+CONTENT_TYPE = b"text/plain; version=0.0.4; charset=utf-8"
+
+
+class _Snapshot(Collector):
+    def __init__(self, metrics: list[Metric]) -> None:
+        self._metrics = metrics
+
+    def collect(self) -> list[Metric]:
+        return self._metrics
+
+
+async def render_metrics(pipeline: Pipeline) -> bytes:
+    books = {flag: await report.today(pipeline.ledger, simulated=flag) for flag in (False, True)}
+    registry = CollectorRegistry()
+    registry.register(_Snapshot([*_money(books), *_calls(pipeline), *_health(pipeline)]))
+    ProcessCollector(registry=registry)
+    return generate_latest(registry)
+
+
+def _money(books: dict[bool, report.Today]) -> Iterator[Metric]:
+    labels = ["cap", "simulated"]
+    families = [
+        GaugeMetricFamily("ratchet_cap_usd", "The cap, with today's raises.", labels=labels),
+        GaugeMetricFamily(
+            "ratchet_settled_usd", "Settled against the cap, estimates included.", labels=labels
+        ),
+        GaugeMetricFamily("ratchet_reserved_usd", "Reserved against the cap.", labels=labels),
+        GaugeMetricFamily(
+            "ratchet_estimated_usd", "Settled with no reported usage behind it.", labels=labels
+        ),
+    ]
+    for simulated, today in books.items():
+        for use in today.caps:
+            amounts = (use.cap, use.total.settled, use.total.reserved, use.total.estimated)
+            for family, amount in zip(families, amounts, strict=True):
+                family.add_metric([use.name, str(simulated).lower()], amount / NANO)
+    yield from families
+
+
+def _calls(pipeline: Pipeline) -> Iterator[Metric]:
+    labels = ["dialect", "purpose", "basis", "simulated"]
+    families = [
+        CounterMetricFamily("ratchet_calls", "Admitted calls that have ended.", labels=labels),
+        CounterMetricFamily("ratchet_charged_usd", "What those calls were charged.", labels=labels),
+        CounterMetricFamily("ratchet_input_tokens", "Reported input tokens.", labels=labels),
+        CounterMetricFamily("ratchet_output_tokens", "Reported output tokens.", labels=labels),
+    ]
+    for values, (calls, cost, tokens_in, tokens_out) in pipeline.tally.calls.items():
+        for family, amount in zip(families, (calls, cost / NANO, tokens_in, tokens_out), strict=True):
+            family.add_metric([str(value).lower() for value in values], amount)
+    yield from families
+    errors = CounterMetricFamily("ratchet_errors", "Errors that the proxy itself answered.", labels=["code"])
+    for code, count in pipeline.tally.refusals.items():
+        errors.add_metric([code], count)
+    yield errors
+    yield CounterMetricFamily(
+        "ratchet_overruns", "Calls that cost more than reserved.", pipeline.tally.overruns
+    )
+
+
+def _health(pipeline: Pipeline) -> Iterator[Metric]:
+    queued = pipeline.recorder.queued_bytes if pipeline.recorder else 0
+    yield GaugeMetricFamily("ratchet_calls_in_flight", "Calls at a provider.", pipeline.tally.in_flight)
+    yield GaugeMetricFamily("ratchet_calls_waiting", "Calls waiting for room.", pipeline.ledger.waiting)
+    yield GaugeMetricFamily("ratchet_capture_queue_bytes", "Recorded calls not yet on disk.", queued)
+    yield GaugeMetricFamily(
+        "ratchet_ledger_up", "Whether its last write worked.", not pipeline.ledger.failure
+    )

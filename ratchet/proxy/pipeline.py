@@ -1,0 +1,185 @@
+"""The path of every model call: reserve, forward, settle, record."""
+
+import asyncio
+import contextlib
+import hashlib
+from collections.abc import Collection
+from typing import NamedTuple
+
+from ratchet.config.purposes import JUDGE_PURPOSES
+from ratchet.ledger.entries import Claim, forfeited
+from ratchet.ledger.keys import Keys
+from ratchet.ledger.ledger import Ledger
+from ratchet.providers.upstream import BrokenError, NotSentError, Route, Routes
+from ratchet.proxy.bounds import InputBounds
+from ratchet.proxy.caller import Caller, Sink, answer
+from ratchet.proxy.forward import Forwarder, read_all, unreachable
+from ratchet.proxy.headers import JSON, passed_on
+from ratchet.proxy.open_call import OpenCall
+from ratchet.proxy.tally import Tally
+from ratchet.store.database import StoreError
+from ratchet.traces.cache import Cache
+from ratchet.traces.recorder import Ending, Recorder
+from ratchet.wire.dialect import Dialect, Reply
+from ratchet.wire.errors import ApiError
+from ratchet.wire.jsonio import Json, dumps, loads
+from ratchet.wire.request import Request
+
+DRAIN_S = 120.0
+# Ends a call whose client or provider trickles for ever, and with it the hold on its reservation.
+LONGEST_CALL_S = 3600.0
+
+
+class Quote(NamedTuple):
+    request: Request
+    route: Route
+    body: Json
+    payload: bytes
+    worst_case: int
+
+
+class Receipt(NamedTuple):
+    reply: Reply | None
+    cost: int
+    cached: bool = False
+
+
+class Pipeline:
+    def __init__(
+        self,
+        routes: Routes,
+        ledger: Ledger,
+        recorder: Recorder | None = None,
+        cache: Cache | None = None,
+        *,
+        secrets: Collection[str] = (),
+        drain_s: float = DRAIN_S,
+    ) -> None:
+        self.routes = routes
+        self.ledger = ledger
+        self.recorder = recorder
+        self.tally = Tally()
+        self._cache = cache
+        self._bounds = InputBounds()
+        self._forwarder = Forwarder(self._end, secrets, drain_s)
+
+    def quote(self, dialect: Dialect, body: Json, caller: Caller) -> Quote:
+        """What would be sent and the most that it could cost. Raises ApiError."""
+        request = Request(dialect, body)
+        route = self.routes.route(dialect, request.demand.model, caller.purpose)
+        outbound = dict(body)
+        route.prepare(outbound, request.demand)
+        # Always encoded afresh, so that the provider cannot read a repeated key differently than we did.
+        payload = dumps(outbound)
+        worst_case = route.worst_case(request.demand, self._bounds.bound(request, route, len(payload)))
+        return Quote(request, route, outbound, payload, worst_case)
+
+    async def serve(self, dialect: Dialect, body: Json, caller: Caller, sink: Sink) -> Receipt:
+        """Raises ApiError only while nothing has been written to the sink."""
+        quote = self.quote(dialect, body, caller)
+        cache_key = self._cache_key(quote, caller)
+        if (
+            cache_key
+            and not caller.fresh
+            and (receipt := await self._serve_cached(cache_key, quote, caller, sink))
+        ):
+            return receipt
+        call = await self._admit(quote, caller, sink)
+        self.tally.in_flight += 1
+        try:
+            if sink.left:
+                call.free = True
+                raise ApiError(499, "client_left", "The client left before the call was sent.")
+            async with asyncio.timeout(LONGEST_CALL_S):
+                data = await self._forwarder.forward(call, quote.body, quote.payload, sink)
+        finally:
+            self.tally.in_flight -= 1
+            self._end(call, sink)
+        assert call.settlement
+        if (
+            self._cache
+            and cache_key
+            and data
+            and call.reply
+            and call.reply.message
+            and not call.reply.truncated
+        ):
+            with contextlib.suppress(StoreError):
+                await self._cache.put({cache_key: data})
+        return Receipt(call.reply, call.settlement.amount)
+
+    async def _admit(self, quote: Quote, caller: Caller, sink: Sink) -> OpenCall:
+        recorder = self.recorder if caller.recorded else None
+        placement = await recorder.begin(quote.request, caller.run_id) if recorder else None
+        claim = Claim(
+            amount=quote.worst_case,
+            purpose=caller.charge_to or caller.purpose,
+            model=quote.route.model,
+            simulated=quote.route.simulated,
+            run_id=placement.run_id if placement else None,
+            key=caller.key,
+            envelope=caller.envelope,
+        )
+        try:
+            reservation = await self.ledger.reserve(claim, sink.has_left)
+        except BaseException:
+            if recorder and placement:
+                recorder.withdraw(placement)
+            raise
+        return OpenCall(quote.request, quote.route, caller, reservation, placement)
+
+    def _end(self, call: OpenCall, sink: Sink) -> None:
+        """Has no await in it, so nothing can come between a call's end and its settlement."""
+        if call.settlement:
+            return
+        call.settlement = forfeited(call.reservation)
+        try:
+            call.settlement = call.price()
+        finally:
+            self.ledger.settle(call.settlement)
+        self.tally.ended(call, call.settlement)
+        route, reply = call.route, call.reply
+        if reply and reply.usage:
+            self._bounds.learn(call.request, reply.id, reply.usage)
+        if self.recorder and call.placement:
+            ending = Ending(
+                call.status, route.model, call.settlement.amount, route.simulated, reply, not sink.left
+            )
+            self.recorder.finish(call.placement, ending)
+
+    def _cache_key(self, quote: Quote, caller: Caller) -> str | None:
+        """Only judges are cached: an agent or a replay that asks twice wants two samples."""
+        if not self._cache or caller.purpose not in JUDGE_PURPOSES or quote.request.demand.stream:
+            return None
+        asker = (quote.route.provider, quote.route.simulated, caller.purpose, caller.key and caller.key.name)
+        return hashlib.sha256(dumps(asker) + quote.payload).hexdigest()
+
+    async def _serve_cached(self, key: str, quote: Quote, caller: Caller, sink: Sink) -> Receipt | None:
+        assert self._cache
+        data = await self._cache.get(key)
+        if data is None:
+            return None
+        await self._require_active(caller)
+        simulated = [(b"x-ratchet-simulated", b"true")] if quote.route.simulated else []
+        await answer(
+            sink, 200, [*JSON, *simulated, (b"x-ratchet-usd", b"0.00"), (b"x-ratchet-cached", b"true")], data
+        )
+        return Receipt(quote.request.dialect.read_reply(loads(data)), 0, cached=True)
+
+    async def pass_through(self, dialect: Dialect, path: str, body: Json, caller: Caller, sink: Sink) -> None:
+        """For a route that providers do not bill, such as counting tokens."""
+        route = self.routes.route(dialect, dialect.demand(body).model, caller.purpose)
+        await self._require_active(caller)
+        body = body | {"model": route.model}
+        try:
+            with contextlib.closing(await route.send(path, body, dumps(body), caller.headers)) as response:
+                data = self._forwarder.without_secrets(await read_all(response))
+        except (NotSentError, BrokenError) as error:
+            raise unreachable(route, error) from None
+        simulated = [(b"x-ratchet-simulated", b"true")] if route.simulated else []
+        await answer(sink, response.status, passed_on(response.headers) + simulated, data)
+
+    async def _require_active(self, caller: Caller) -> None:
+        """Admission checks a key's state; a call that costs nothing never gets that far."""
+        if caller.key:
+            await Keys(self.ledger.db).require_active(caller.key)

@@ -1,0 +1,24 @@
+"""Counts what this process has served. Plain numbers, since it is touched on every call."""
+
+from collections import Counter
+
+from ratchet.ledger.entries import Settlement
+from ratchet.proxy.open_call import OpenCall
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.in_flight = 0
+        self.overruns = 0
+        self.refusals: Counter[str] = Counter()
+        # By dialect, purpose, basis and whether simulated: calls, nano-dollars, tokens in, tokens out.
+        self.calls: dict[tuple[str, str, str, bool], list[int]] = {}
+
+    def ended(self, call: OpenCall, settlement: Settlement) -> None:
+        labels = (call.request.dialect.name, call.caller.purpose, settlement.basis, call.route.simulated)
+        counts = self.calls.setdefault(labels, [0, 0, 0, 0])
+        counts[0] += 1
+        counts[1] += settlement.amount
+        counts[2] += settlement.input_tokens
+        counts[3] += settlement.output_tokens
+        self.overruns += settlement.amount > call.reservation.amount

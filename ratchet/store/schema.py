@@ -1,0 +1,90 @@
+"""The two files and their migrations.
+
+Money and content are kept apart, so that storing or purging content can never delay or change spend.
+Times are Unix milliseconds and amounts are nano-dollars.
+"""
+
+LEDGER_FILE = "ledger.db"
+LEDGER_MIGRATIONS = (
+    """
+    CREATE TABLE reservations (
+        id TEXT PRIMARY KEY, owner TEXT NOT NULL, amount INTEGER NOT NULL, accounts TEXT NOT NULL,
+        at INTEGER NOT NULL, purpose TEXT NOT NULL, model TEXT NOT NULL, run_id TEXT, key_name TEXT,
+        simulated INTEGER NOT NULL, replay INTEGER NOT NULL, expires_at INTEGER,
+        claimed INTEGER NOT NULL DEFAULT 0
+    ) WITHOUT ROWID;
+
+    CREATE TABLE charges (
+        id INTEGER PRIMARY KEY, at INTEGER NOT NULL, purpose TEXT NOT NULL, model TEXT NOT NULL,
+        run_id TEXT, key_name TEXT, simulated INTEGER NOT NULL, replay INTEGER NOT NULL,
+        reserved INTEGER NOT NULL, amount INTEGER NOT NULL, estimated INTEGER NOT NULL, basis TEXT NOT NULL,
+        input_tokens INTEGER NOT NULL, output_tokens INTEGER NOT NULL
+    );
+    CREATE INDEX charges_by_time ON charges (at);
+
+    CREATE TABLE totals (
+        account TEXT PRIMARY KEY, settled INTEGER NOT NULL, reserved INTEGER NOT NULL,
+        estimated INTEGER NOT NULL
+    ) WITHOUT ROWID;
+
+    CREATE TABLE adjustments (
+        id INTEGER PRIMARY KEY, at INTEGER NOT NULL, day TEXT NOT NULL, kind TEXT NOT NULL,
+        scope TEXT NOT NULL, amount INTEGER NOT NULL, reason TEXT NOT NULL
+    );
+    CREATE INDEX adjustments_by_day ON adjustments (day);
+
+    CREATE TABLE keys (
+        name TEXT PRIMARY KEY, digest TEXT NOT NULL UNIQUE, purpose TEXT NOT NULL,
+        daily_cap INTEGER, monthly_cap INTEGER, state TEXT NOT NULL, created_at INTEGER NOT NULL
+    );
+
+    CREATE TABLE alerts (
+        id INTEGER PRIMARY KEY, subject TEXT NOT NULL UNIQUE, kind TEXT NOT NULL, at INTEGER NOT NULL,
+        message TEXT NOT NULL
+    );
+    """,
+)
+
+TRACES_FILE = "traces.db"
+TRACES_MIGRATIONS = (
+    """
+    CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
+
+    -- `tip` is the call whose conversation is the run's: its latest among the longest.
+    CREATE TABLE runs (
+        id TEXT NOT NULL UNIQUE, started_at INTEGER NOT NULL, updated_at INTEGER NOT NULL,
+        calls INTEGER NOT NULL, cost INTEGER NOT NULL, simulated INTEGER NOT NULL, command TEXT,
+        tip INTEGER NOT NULL, length INTEGER NOT NULL
+    );
+    CREATE INDEX runs_by_time ON runs (started_at);
+
+    -- A call's conversation is its parent's first `start` messages, then those in its own `content`.
+    CREATE TABLE calls (
+        id INTEGER PRIMARY KEY, run_id TEXT NOT NULL, parent INTEGER, start INTEGER NOT NULL,
+        length INTEGER NOT NULL, request_chain INTEGER NOT NULL, head INTEGER NOT NULL, reply_key INTEGER,
+        at INTEGER NOT NULL, model TEXT NOT NULL, status INTEGER NOT NULL, answered INTEGER NOT NULL,
+        cost INTEGER NOT NULL, input_tokens INTEGER NOT NULL, output_tokens INTEGER NOT NULL,
+        content BLOB NOT NULL, originals BLOB
+    );
+    CREATE INDEX calls_by_run ON calls (run_id);
+    CREATE INDEX calls_by_head ON calls (head);
+    CREATE INDEX calls_by_reply ON calls (reply_key) WHERE reply_key IS NOT NULL;
+
+    -- Long prompts and tool lists that many runs open with, stored once by content hash.
+    CREATE TABLE shared (digest TEXT PRIMARY KEY, content BLOB NOT NULL, originals BLOB);
+    CREATE TABLE shared_uses (run_id TEXT NOT NULL, digest TEXT NOT NULL, PRIMARY KEY (run_id, digest))
+        WITHOUT ROWID;
+
+    CREATE TABLE goldens (id TEXT PRIMARY KEY, at INTEGER NOT NULL, content BLOB NOT NULL, originals BLOB);
+    CREATE TABLE verdicts (
+        id TEXT NOT NULL UNIQUE, at INTEGER NOT NULL, content BLOB NOT NULL, originals BLOB
+    );
+
+    -- What can be had again for money: judges' replies, control samples, vectors, searches.
+    CREATE TABLE cache (
+        kind TEXT NOT NULL, key TEXT NOT NULL, at INTEGER NOT NULL, content BLOB NOT NULL,
+        PRIMARY KEY (kind, key)
+    );
+    CREATE TABLE counters (name TEXT PRIMARY KEY, value INTEGER NOT NULL) WITHOUT ROWID;
+    """,
+)

@@ -1,0 +1,36 @@
+"""A running hash of a conversation that survives the ways in which clients rewrite their history."""
+
+import hashlib
+from collections.abc import Iterable
+
+from ratchet.wire.conversation import Message
+from ratchet.wire.jsonio import canonical
+
+EMPTY = 0
+
+
+class Chain:
+    """Keyed, because the hashes are stored and a phone number is short enough to guess."""
+
+    def __init__(self, key: bytes) -> None:
+        self._keyed = hashlib.blake2b(key=key[:64], digest_size=8)
+
+    def digest(self, data: bytes) -> int:
+        hasher = self._keyed.copy()
+        hasher.update(data)
+        return int.from_bytes(hasher.digest(), signed=True)
+
+    def after(self, chain: int, message: Message) -> int:
+        """Leaves out ids, reasoning, outer white space and the spelling of arguments."""
+        text = message.text
+        if message.role == "assistant":
+            text = "".join(text.rpartition("</think>")[2].split())
+        calls = [(call.name, call.parsed_arguments) for call in message.tool_calls]
+        return self.digest(canonical((chain, message.role, text.strip(), calls)))
+
+    def along(self, chain: int, messages: Iterable[Message]) -> list[int]:
+        """`chain`, then the hash after each message."""
+        chains = [chain]
+        for message in messages:
+            chains.append(self.after(chains[-1], message))
+        return chains

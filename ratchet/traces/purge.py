@@ -1,0 +1,68 @@
+"""Deletes content. Spend is in another file and never changes."""
+
+import sqlite3
+
+from ratchet.store.database import Database
+from ratchet.traces.cache import DAY_MS
+from ratchet.wire.jsonio import dumps_text
+
+# Small steps, so that a proxy that is recording never waits long for the file.
+_RUNS_PER_STEP = 500
+_OLD_RUNS = "FROM runs WHERE started_at < ?1 AND updated_at < ?1 AND id NOT IN (SELECT id FROM goldens)"
+
+
+async def count_purgeable(db: Database, before: float) -> int:
+    query = f"SELECT count(*) {_OLD_RUNS}"
+    return int(await db.read(lambda connection: connection.execute(query, (before * 1000,)).fetchone()[0]))
+
+
+async def purge_runs(db: Database, before: float) -> int:
+    """Removes unblessed runs that were last active before that time, and verdicts and cache as old."""
+    cutoff = before * 1000
+
+    def step(connection: sqlite3.Connection) -> int:
+        ids = [
+            row[0] for row in connection.execute(f"SELECT id {_OLD_RUNS} LIMIT {_RUNS_PER_STEP}", (cutoff,))
+        ]
+        for table, column in (("calls", "run_id"), ("shared_uses", "run_id"), ("runs", "id")):
+            chosen = f"{column} IN (SELECT value FROM json_each(?))"
+            connection.execute(f"DELETE FROM {table} WHERE {chosen}", (dumps_text(ids),))
+        return len(ids)
+
+    def finish(connection: sqlite3.Connection) -> None:
+        connection.execute("DELETE FROM shared WHERE digest NOT IN (SELECT digest FROM shared_uses)")
+        for table in ("verdicts", "cache"):
+            connection.execute(f"DELETE FROM {table} WHERE at < ?", (cutoff,))
+
+    await db.maintain("PRAGMA secure_delete = ON")
+    purged = 0
+    while removed := await db.write(step):
+        purged += removed
+    await db.write(finish)
+    await _shrink(db)
+    return purged
+
+
+async def purge_cache(db: Database, now: float, ttl_days: int) -> None:
+    cutoff = now * 1000 - ttl_days * DAY_MS
+    await db.write(
+        lambda connection: connection.execute("DELETE FROM cache WHERE at < ?", (cutoff,)).rowcount
+    )
+
+
+async def forget_key(db: Database) -> None:
+    """Gives up what a lost key protected. Runs and goldens stay, with their stand-ins."""
+
+    def forget(connection: sqlite3.Connection) -> None:
+        for table in ("calls", "shared", "goldens", "verdicts"):
+            connection.execute(f"UPDATE {table} SET originals = NULL WHERE originals IS NOT NULL")
+        connection.execute("DELETE FROM cache")
+        connection.execute("DELETE FROM facts WHERE name = 'key'")
+
+    await db.maintain("PRAGMA secure_delete = ON")
+    await db.write(forget)
+    await _shrink(db)
+
+
+async def _shrink(db: Database) -> None:
+    await db.maintain("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")

@@ -1,0 +1,150 @@
+"""Groups calls into runs and writes them behind the proxy's back, through a bounded queue."""
+
+import asyncio
+import secrets
+import time
+from typing import NamedTuple
+
+import structlog
+
+from ratchet.store.database import StoreError
+from ratchet.store.group_commit import GroupCommit
+from ratchet.traces.calls import CallRow, Packer, Record, write_records
+from ratchet.traces.chain import Chain
+from ratchet.traces.grouping import Grouping, Placement
+from ratchet.traces.store import Traces
+from ratchet.traces.stored_ends import StoredEnds
+from ratchet.wire.dialect import Reply
+from ratchet.wire.errors import ApiError
+from ratchet.wire.request import Request
+from ratchet.wire.usage import Usage
+
+MAX_QUEUED_BYTES = 32 * 2**20
+_ROW_BYTES = 1024
+_LINGER_S = 0.01
+_RETRY_S = 0.2
+
+log = structlog.get_logger()
+
+
+class Ending(NamedTuple):
+    status: int
+    model: str
+    cost: int
+    simulated: bool
+    reply: Reply | None
+    # False where the client left before the reply ended.
+    delivered: bool
+
+
+class Recorder:
+    """With no store it only groups, so that replies and charges still carry their run's id."""
+
+    def __init__(
+        self,
+        traces: Traces | None,
+        *,
+        command: str | None = None,
+        wait_s: float = 30,
+        max_queued_bytes: int = MAX_QUEUED_BYTES,
+    ) -> None:
+        self._traces = traces
+        self._packer = traces and Packer(traces)
+        self._command = command
+        self._wait_s = wait_s
+        self._max_queued_bytes = max_queued_bytes
+        chain = traces.chain if traces else Chain(secrets.token_bytes(32))
+        self._grouping = Grouping(chain, StoredEnds(traces.db) if traces else None)
+        self._commits: GroupCommit[Record] = GroupCommit(self._commit, linger_s=_LINGER_S)
+        self._has_room = asyncio.Event()
+        self._closing = False
+        self.queued_bytes = 0
+        self.failure: str | None = None
+
+    async def begin(self, request: Request, run_id: str | None) -> Placement:
+        """Waits while the queue is full: a slow disk slows callers and loses no run."""
+        if self.queued_bytes >= self._max_queued_bytes:
+            await self._wait_for_room()
+        return await self._grouping.place(request, run_id)
+
+    async def _wait_for_room(self) -> None:
+        try:
+            async with asyncio.timeout(self._wait_s):
+                while self.queued_bytes >= self._max_queued_bytes:
+                    self._has_room.clear()
+                    await self._has_room.wait()
+        except TimeoutError:
+            cause = self.failure or "the disk is too slow"
+            message = f"Runs cannot be stored ({cause}). Free disk space, or set RATCHET_CAPTURE=off."
+            raise ApiError(503, "capture_unavailable", message, retry=True) from None
+
+    def withdraw(self, placement: Placement) -> None:
+        """For a call that was refused, and so never happened."""
+        self._grouping.end(placement, None, delivered=False)
+
+    def finish(self, placement: Placement, ending: Ending) -> None:
+        head = self._grouping.end(placement, ending.reply, delivered=ending.delivered)
+        if self._packer:
+            record = self._record(self._packer, placement, ending, head)
+            self.queued_bytes += _size(record)
+            self._commits.add(record)
+
+    def _record(self, packer: Packer, placement: Placement, ending: Ending, head: int) -> Record:
+        request, base, reply = placement.request, placement.base, ending.reply or Reply()
+        messages = [*placement.messages, reply.message] if reply.message else placement.messages
+        unchanged = (
+            base is not None and base.request_key is not None and base.request_key == request.earlier_key
+        )
+        setup = None if unchanged else request.dialect.read_setup(request.body)
+        sealed, shared = packer.pack(setup, messages, partial=placement.partial)
+        usage = reply.usage or Usage()
+        has_server_history = reply.id and request.dialect.name == "responses"
+        call = CallRow(
+            id=placement.call,
+            run_id=placement.run_id,
+            parent=base.call if base else None,
+            start=placement.start,
+            length=placement.start + len(messages),
+            request_chain=placement.chain,
+            head=head,
+            reply_key=self._grouping.reply_key(reply.id) if has_server_history else None,
+            at=int(time.time() * 1000),
+            model=ending.model,
+            status=ending.status,
+            answered=reply.message is not None,
+            cost=ending.cost,
+            input_tokens=usage.total_input,
+            output_tokens=usage.total_output,
+            content=sealed.data,
+            originals=sealed.originals,
+        )
+        return Record(call, shared, ending.simulated, self._command)
+
+    async def _commit(self, records: list[Record]) -> None:
+        assert self._traces
+        while True:
+            try:
+                await self._traces.db.write(lambda db: write_records(db, records))
+                self.failure = None
+                break
+            except StoreError as error:
+                if self._closing and self.failure:
+                    log.error("calls were not stored; their spend was", calls=len(records), cause=error)
+                    break
+                if not self.failure:
+                    log.error("runs cannot be stored; retrying", cause=error)
+                self.failure = str(error)
+                await asyncio.sleep(_RETRY_S)
+        self.queued_bytes -= sum(map(_size, records))
+        self._has_room.set()
+
+    async def flush(self) -> None:
+        await self._commits.idle()
+
+    async def close(self) -> None:
+        self._closing = True
+        await self.flush()
+
+
+def _size(record: Record) -> int:
+    return _ROW_BYTES + len(record.call.content) + sum(len(part.data) for part in record.shared.values())

@@ -1,0 +1,48 @@
+"""A checked request, with the digests that tell whether it only extends an earlier one."""
+
+import hashlib
+
+from ratchet.wire.dialect import Dialect
+from ratchet.wire.errors import ApiError
+from ratchet.wire.jsonio import Json, dumps, is_deeper_than, loads
+
+MAX_BODY_BYTES = 48 * 2**20
+MAX_DEPTH = 128
+
+
+def parse_body(data: bytes) -> Json:
+    try:
+        body = loads(data)
+    except ValueError as error:
+        raise ApiError(400, "invalid_json", f"The body is not valid JSON: {error}.") from None
+    if type(body) is not dict:
+        raise ApiError(400, "invalid_request", 'The body must be a JSON object, such as {"model": ...}.')
+    if is_deeper_than(body, MAX_DEPTH):
+        raise ApiError(
+            400, "invalid_json", f"The body is nested more than {MAX_DEPTH} levels deep. Flatten it."
+        )
+    return body
+
+
+class Request:
+    """`key` covers all that reaches the model. `earlier_key` is the `key` that the call before it had."""
+
+    __slots__ = ("body", "demand", "dialect", "earlier_key", "key", "new_bytes", "split", "turns")
+
+    def __init__(self, dialect: Dialect, body: Json) -> None:
+        self.dialect = dialect
+        self.body = body
+        self.demand = dialect.demand(body)
+        self.turns = dialect.turns(body)
+        self.split = dialect.last_reply_start(self.turns)
+        self.earlier_key: bytes | None = None
+        fixed = [dialect.name, self.demand.model, self.demand.previous_id, dialect.prompt_fields(body)]
+        digest = hashlib.sha256(dumps(fixed))
+        if self.split:
+            digest.update(dialect.fingerprint(self.turns[: self.split]))
+            self.earlier_key = digest.digest()
+            digest.update(b",")
+        new = dialect.fingerprint(self.turns[self.split :])
+        digest.update(new)
+        self.key = digest.digest()
+        self.new_bytes = len(new)
