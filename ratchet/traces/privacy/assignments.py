@@ -7,17 +7,16 @@ from ratchet.traces.privacy.view import Span
 
 _QUOTE = rb"\\{0,15}+[\"']"
 _ASSIGNS = rb"(?:%b\]?)?(?P<sign> {0,8}(?::=|=>|: ?str ?=|[:=]) {0,8}| is:? )" % _QUOTE
-_VALUE_FOLLOWS = rb"(?=(?:%b)?[^\s\"'\\,:}\]{\[]{4})" % _QUOTE
-_NAME_ENDINGS = {
-    word: re.compile(rb"%b%b(?:%b| (?=[^\s]{0,16}\d))%b" % (word, rest, _ASSIGNS, _VALUE_FOLLOWS))
-    for word, rest in {
-        b"key": b"",
-        b"token": b"",
-        b"secret": b"",
-        b"pass": b"(?:word|wd|phrase|(?<=_pass))",
-        b"pwd": b"",
-    }.items()
-}
+_VALUE_FOLLOWS = rb"(?=(?:%b)?[^\s\"'\\,:}\]{\[]\S{3})" % _QUOTE
+# A regex runs fast as far as its first letter, so each begins at a rare one: key, token, secret, password.
+_NAME_ENDINGS = [
+    re.compile(rb"%b(?P<name_end>)(?:%b| (?=\S{0,16}\d))%b" % (ending, _ASSIGNS, _VALUE_FOLLOWS))
+    for ending in (
+        rb"ke(?:y|n(?<=token))",
+        rb"cret(?<=secret)",
+        rb"p(?:wd|ass(?:word|wd|phrase|(?<=_pass)))",
+    )
+]
 _NAME_BACKWARDS = re.compile(rb"[\w-]{1,48}(?: (?i:ipa|ssecca|terces)\b)?")
 _SECRET_KEY = re.compile(
     rb"(?:api|access|secret|private|auth|licen[cs]e|encryption|signing|master|account|subscription|service|admin)"
@@ -31,9 +30,9 @@ _NOT_SECRET = re.compile(
 _PASSWORD = re.compile(rb"(?:pass|password|passwd|passphrase|pwd)$")
 
 _OPENING_QUOTE = re.compile(_QUOTE)
-_NEXT_QUOTE = re.compile(rb"(?<!\\)(\\*+)\"|\n")
+_NEXT_QUOTE = re.compile(rb"(?<!\\)(\\*+)\"")
 _SINGLE_QUOTED = re.compile(rb"[^\n\"']{1,1024}+(?=')")
-_BARE = re.compile(rb"[^\s\"'`\\,;&<>()\[\]{}\x80]{1,1024}+(?![(\[])")
+_BARE = re.compile(rb"[^\s\"'`\\,;&<>()\[\]{}]{1,1024}+(?![(\[\x80-\xbf])")
 _LONGEST_VALUE = 1024
 
 _PLACEHOLDER = re.compile(
@@ -47,15 +46,18 @@ _WORDS = re.compile(
 )
 _VARIABLE = re.compile(rb"(?i).*(?:[_.]|key|token|secret|pass|pwd)")
 _DIGIT = re.compile(rb"\d")
+_TOO_LONG_FOR_A_WORD = re.compile(rb"[a-z]{22}|[A-Z]{22}")
+_RISE_TO_CAPITAL = re.compile(rb"[a-z][A-Z]")
+_TYPE_NAME = re.compile(rb"\w+(?:Key|Token|Secret)")
 
 _AUTHORIZATION = re.compile(
-    rb"authorization%b(?:%b)?(?:(?P<scheme>bearer|basic|token|bot|key|apikey) )?(?P<value>[\w.~+/=:-]{8,1024})"
-    % (_ASSIGNS, _QUOTE)
+    rb"zation(?<=authorization)%b(?:%b)?(?:(?P<scheme>bearer|basic|token|bot|key|apikey) )?"
+    rb"(?P<value>[\w.~+/=:-]{8,1024})" % (_ASSIGNS, _QUOTE)
 )
 _BEARER = re.compile(rb"bearer ([\w.~+/=-]{16,1024})")
 _COOKIE = re.compile(
-    rb"cookie%b(?:%b)?(?P<value>[\w.-]{1,64}=[\w%%.+/=:|-]{8,1024}(?:; ?[\w.-]{1,64}=[\w%%.+/=:|-]{0,1024}){0,32})"
-    % (_ASSIGNS, _QUOTE)
+    rb"kie(?<=cookie)%b(?:%b)?(?P<value>[\w.-]{1,64}=[\w%%.+/=:|-]{8,1024}"
+    rb"(?:; ?[\w.-]{1,64}=[\w%%.+/=:|-]{0,1024}){0,32})" % (_ASSIGNS, _QUOTE)
 )
 
 
@@ -65,25 +67,23 @@ def is_placeholder(value: bytes) -> bool:
 
 def find_assigned_secrets(text: bytes) -> Iterator[Span]:
     lowered = text.lower()
-    for word, pattern in _NAME_ENDINGS.items():
-        if word in lowered:
-            done = 0
-            for assignment in pattern.finditer(lowered):
-                if assignment.start() >= done and (span := _assigned_secret(text, assignment)):
-                    done = span[1]
-                    yield span
-    if b"authorization" in lowered:
+    for pattern in _NAME_ENDINGS:
+        done = 0
+        for assignment in pattern.finditer(lowered):
+            if assignment.start() >= done and (span := _assigned_secret(text, assignment)):
+                done = span[1]
+                yield span
+    if ord("z") in lowered:
         for header in _AUTHORIZATION.finditer(lowered):
             value = text[slice(*header.span("value"))]
-            if _looks_random(value) or (
-                header["scheme"] and not is_placeholder(value) and b" is" not in header[0]
-            ):
+            is_header = header["scheme"] and b"is" not in header["sign"]
+            if _looks_random(value) or (is_header and not is_placeholder(value)):
                 yield header.span("value")
-    if b"bearer " in lowered:
-        spans = (bearer.span(1) for bearer in _BEARER.finditer(lowered))
-        yield from (span for span in spans if _looks_random(text[slice(*span)]))
-    if b"cookie" in lowered:
-        yield from (cookie.span("value") for cookie in _COOKIE.finditer(lowered))
+    for bearer in _BEARER.finditer(lowered):
+        if _looks_random(text[slice(*bearer.span(1))]):
+            yield bearer.span(1)
+    for cookie in _COOKIE.finditer(lowered):
+        yield cookie.span("value")
 
 
 def _assigned_secret(text: bytes, assignment: re.Match[bytes]) -> Span | None:
@@ -99,6 +99,8 @@ def _assigned_secret(text: bytes, assignment: re.Match[bytes]) -> Span | None:
     value = _quoted(text, quote) if quote else _bare(text, start)
     if is_placeholder(value) or (b" " in value and not (quote and lowered.endswith(b"passphrase"))):
         return None
+    if not quote and _TYPE_NAME.fullmatch(value):
+        return None
     if not _PASSWORD.search(lowered):
         secret = _looks_random(value)
         if lowered != b"token" and (quote or in_environment):
@@ -112,7 +114,7 @@ def _assigned_secret(text: bytes, assignment: re.Match[bytes]) -> Span | None:
 
 
 def _name(text: bytes, assignment: re.Match[bytes]) -> bytes:
-    end = assignment.start() + len(re.split(rb"[^a-z]", assignment[0], maxsplit=1)[0])
+    end = assignment.start("name_end")
     name = _NAME_BACKWARDS.match(text[max(end - 56, 0) : end][::-1])
     return name[0][::-1] if name else b""
 
@@ -129,14 +131,19 @@ def _quoted(text: bytes, quote: re.Match[bytes]) -> bytes:
         return value[0].rstrip(b"\\") if value else b""
     # Each level of nesting doubles a quote's backslashes and adds one, so their count tells an inner quote.
     for mark in _NEXT_QUOTE.finditer(text, start, start + _LONGEST_VALUE):
-        if mark[1] is None or (len(mark[1]) + 1) % (2 * len(quote[0])):
+        if (len(mark[1]) + 1) % (2 * len(quote[0])):
             return text[start : mark.start()].rstrip(b"\\")
     return b""
 
 
 def _looks_random(value: bytes) -> bool:
-    if len(value) < 8 or not value.isascii() or is_placeholder(value) or _WORDS.fullmatch(value):
+    if len(value) < 8 or not value.isascii() or is_placeholder(value):
         return False
-    return len(value) >= 20 or (
-        _DIGIT.search(value) is not None and re.search(rb"[A-Za-z]", value) is not None
-    )
+    if _TOO_LONG_FOR_A_WORD.search(value):
+        return True
+    if _WORDS.fullmatch(value):
+        return False
+    if _DIGIT.search(value):
+        return len(value) >= 20 or value.lower() != value.upper()
+    # Random letters rise to a capital once in four, far more often than a name in camel case does.
+    return len(value) >= 20 and len(_RISE_TO_CAPITAL.findall(value)) * 6 > len(value)

@@ -24,6 +24,7 @@ _VENDOR_KEYS = (
     rb"eyJ[\w-]{10,}+(?:\.[\w-]*+\.[\w-]++\.[\w-]++\.[\w-]++|\.[\w-]{2,}+\.[\w-]*+)",  # JWE, JWT
 )
 _VENDOR_KEY = re.compile(rb"(?:(?<=%%)[0-9A-F]{2}|-*+|(?:[\w-]*+[/+])+?)(%b)" % b"|".join(_VENDOR_KEYS))
+_NOT_A_PLAIN_NAME = re.compile(rb"[^a-z_]")
 
 # Output that was cut short may lack the last line.
 _PRIVATE_KEY = re.compile(
@@ -45,12 +46,14 @@ _URL_SIGNATURE = re.compile(
 def find_credentials(view: View) -> Iterator[Span]:
     """The spans may overlap, and come in no order."""
     text = view.text
-    for start, _ in view.words:
+    for start, end in view.words:
+        if _NOT_A_PLAIN_NAME.search(text, start, end) is None:
+            continue
         if key := _VENDOR_KEY.match(text, start):
             yield key.span(1)
-    if b"PRIVATE KEY" in text:
+    if ord("V") in text and b"PRIVATE KEY" in text:
         yield from (key.span() for key in _PRIVATE_KEY.finditer(text))
-    if b"/" in text and b"://" in text:
+    if ord("/") in text and b"://" in text:
         for pattern in (_URL_PASSWORD, _WEBHOOK, _URL_SIGNATURE):
             yield from (url.span(1) for url in pattern.finditer(text) if not is_placeholder(url[1]))
     yield from find_assigned_secrets(text)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ratchet.traces.privacy.view import Span
 
-# Latin, Greek and Cyrillic. Scripts written without spaces are left out, or a match would swallow the sentence.
+# Latin, Greek and Cyrillic. In a script written without spaces, a match would swallow the sentence.
 _LETTER = rb"[\xc3-\xd3][\x80-\xbf]|\xe1[\xb8-\xbb][\x80-\xbf]"
 _LETTER_BACKWARDS = rb"[\x80-\xbf][\xc3-\xd3]|[\x80-\xbf][\xb8-\xbb]\xe1"
 _DOMAIN = rb"(?:(?:[A-Za-z0-9-]|%b){1,63}+\.){1,8}(xn--[a-z0-9]{2,24}|(?:[A-Za-z]|%b){2,24}+)" % (
@@ -23,7 +23,7 @@ _FILE_TYPES = frozenset(b"png jpg jpeg gif svg webp avif js css json html txt pd
 
 def find_emails(text: bytes) -> Iterator[Span]:
     for sign, pattern in _AT_DOMAIN.items():
-        if sign[:1] not in text:
+        if sign[0] not in text:
             continue
         floor = 0
         for domain in pattern.finditer(text):

@@ -25,7 +25,7 @@ def fingerprint(key: bytes) -> str:
 
 
 def load_key(path: Path, *, expected: str | None) -> bytes:
-    """`expected` is the fingerprint stored with existing data. Only a new store, with none, may make a key."""
+    """`expected` is the fingerprint stored with existing data. Only a new store may make a key."""
     try:
         if expected is None and not path.exists():
             _create(path)

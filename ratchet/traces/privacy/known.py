@@ -22,7 +22,7 @@ class KnownSecrets:
         }
 
     def find(self, source: bytes, view: View) -> Iterator[Span]:
-        """Spans of the source. The view alone would not do: it skips blobs, and reads \\nvapi as a newline."""
+        """Spans of the source. The view alone would not do: it skips blobs, and may blank a first letter."""
         for spelling in self._spellings:
             for start, end in _occurrences(source, spelling):
                 escape = _UNFINISHED_ESCAPE.search(source, max(start - 64, 0), start)

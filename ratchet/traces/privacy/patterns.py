@@ -14,9 +14,10 @@ Kind = Literal["email", "phone", "card"]
 
 # Numbers are sought in a copy whose digits are all zeros, since a regex is fast only up to a literal prefix.
 _ZEROS = bytes.maketrans(b"123456789", b"000000000")
-_SEVEN_DIGITS = re.compile(rb"0(?<!00)(?!000-00-00(?!0))(?:[ .()-]{0,2}+0){6}[0 .()-]*+")
+_SEVEN_DIGITS = re.compile(rb"0(?=[0 .()-]{6})(?<!00)(?!000-00-00(?!0))(?:[ .()-]{0,2}+0){6}[0 .()-]*+")
 _NUMBER_START = re.compile(
-    rb"(?<![\w+])(?:\+|(?<!\d[.-])(?<![A-Za-z]-)(?:\(|(?<!\$)))(?=\d(?:[ .()-]{0,2}+\d){8})"
+    rb"(?<![\w+])(?:\+|(?<!\d[.-])(?<![A-Za-z]-)(?:\(|(?<!\$)))"
+    rb"(?:(?<=[+(])|(?=\d{3}|0[1-9]|1[ .(-]{1,2}\d{3}))(?=\d(?:[ .()-]{0,2}+\d){8})"
 )
 
 
@@ -30,6 +31,8 @@ def find_personal(text: bytes) -> list[Personal]:
     """Takes a view's text. The results are in order and do not overlap."""
     found = [Personal(start, end, "email") for start, end in find_emails(text)]
     found += _find_numbers(text)
+    if len(found) < 2:
+        return found
     found.sort(key=lambda value: (value.start, value.kind != "email"))
     apart: list[Personal] = []
     for value in found:

@@ -19,8 +19,8 @@ from ratchet.traces.privacy.view import Edit, Span, View, splice
 if TYPE_CHECKING:
     from cryptography.fernet import Fernet
 
-_BEFORE_A_NUMBER = re.compile(rb'(?:":|[\[,])(?:\s|\\+[nrt])*-?[\d.]*\Z')
-_REST_OF_A_NUMBER = re.compile(rb"[\d.]{1,512}+(?:\s|\\+[nrt]){0,64}+[,}\]]")
+_BEFORE_A_NUMBER = re.compile(rb'(?:(?:"|u0022) *:|[\[,])(?:\s|\\+[nrt])*[\d.eE+-]*\Z')
+_REST_OF_A_NUMBER = re.compile(rb"[\d.eE+-]{1,512}+(?:\s|\\+[nrt]){0,64}+[,}\]]")
 
 
 class Sealed(NamedTuple):

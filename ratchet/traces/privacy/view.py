@@ -1,7 +1,7 @@
 """Text as the patterns read it, however often it was JSON-escaped, with a way back to the source's offsets.
 
 An escape is any run of backslashes and what follows it, so no pattern needs to know how deeply its text is
-nested. In a view, a control character reads as newlines, and a quote keeps its backslashes.
+nested. In a view, a quote keeps its backslashes, and an escape that no pattern needs reads as newlines.
 """
 
 import re
@@ -15,16 +15,16 @@ Edit = tuple[int, int, bytes]
 _SHORTEST_BLOB = 256
 _BLOB_HEAD, _BLOB_TAIL, _BLOB_FILLER = 24, 8, b"A" * 96
 # The first part of the shortest JWT; every vendor's key is longer.
-_SHORTEST_WORD = 19
+_SHORTEST_WORD = b"w" * 19
 _WORD_MASK = bytes(ord("w" if re.match(rb"[\w+/-]", bytes([byte])) else " ") for byte in range(256))
 
 _ASCII_AND_SPACES = rb"00(?!5[cC]|7[fF])[2-7][0-9a-fA-F]|00[aA]0|20(?:0[79]|1[0-3]|2[fF])"
 _LETTERS = rb"00[c-fC-F][0-9a-fA-F]|(?:0[1-4]|1[eE])[0-9a-fA-F]{2}"
 _SYMBOL_ESCAPE = re.compile(rb"\\(?<!\\\\)\\*+(?:/|u(%b))" % _ASCII_AND_SPACES)
 _SYMBOL_OR_LETTER_ESCAPE = re.compile(rb"\\(?<!\\\\)\\*+(?:/|u(%b|%b))" % (_ASCII_AND_SPACES, _LETTERS))
-_RARE_ESCAPE = re.compile(rb"\\[u/]")
+_RARE_ESCAPE = re.compile(rb"\\[u/rtbf]")
 _UNICODE_ESCAPE = re.compile(rb"\\u[0-9a-fA-F]{4}")
-_CONTROL_ESCAPE = re.compile(rb"\\[nrtbf]")
+_CONTROL_ESCAPE = re.compile(rb"\\[rtbf]")
 _TYPOGRAPHY = re.compile(rb"\xc2\xa0|\xe2\x80[\x87\x89\xaf\x90-\x93]")
 _DIGIT_THEN_TYPOGRAPHY = (
     re.compile(rb"\xc2\xa0(?=[\d(])"),
@@ -35,7 +35,8 @@ _DASHES = {dash.encode() for dash in "\u2010\u2011\u2012\u2013"}
 
 def splice(source: bytes, edits: Iterable[Edit]) -> bytes:
     """Applies edits that are in order and do not overlap."""
-    parts, done = [], 0
+    parts: list[bytes] = []
+    done = 0
     for start, end, text in edits:
         parts += (source[done:start], text)
         done = end
@@ -49,7 +50,7 @@ class View:
     def __init__(self, source: bytes) -> None:
         self.text = source
         self._layers: list[tuple[list[int], list[int]]] = []
-        if b"\\" in source:
+        if ord("\\") in source:
             self._unescape()
         if not self.text.isascii() and any(pattern.search(self.text) for pattern in _DIGIT_THEN_TYPOGRAPHY):
             marks = _TYPOGRAPHY.finditer(self.text)
@@ -72,11 +73,13 @@ class View:
             may_hold_email = b"@" in self.text or b"u0040" in self.text
             pattern = _SYMBOL_OR_LETTER_ESCAPE if may_hold_email else _SYMBOL_ESCAPE
             self._rewrite(_decoded(pattern, self.text))
-            self.text = _UNICODE_ESCAPE.sub(b"\x80" * 6, self.text)
-        self.text = _CONTROL_ESCAPE.sub(b"\n\n", self.text)
+            self.text = _UNICODE_ESCAPE.sub(b"\n" * 6, self.text)
+            self.text = _CONTROL_ESCAPE.sub(b"\n\n", self.text)
+        self.text = self.text.replace(b"\\n", b"\n\n")
 
     def _rewrite(self, edits: Iterable[Edit]) -> None:
-        parts, ends, shifts, done = [], [], [0], 0
+        parts: list[bytes] = []
+        ends, shifts, done = [], [0], 0
         for start, end, text in edits:
             parts += (self.text[done:start], text)
             shifts.append(shifts[-1] + end - start - len(text))
@@ -98,7 +101,7 @@ def _decoded(pattern: re.Pattern[bytes], text: bytes) -> Iterator[Edit]:
 def _long_words(text: bytes) -> list[Span]:
     mask = text.translate(_WORD_MASK)
     words, end = [], 0
-    while (start := mask.find(b"w" * _SHORTEST_WORD, end)) >= 0:
+    while (start := mask.find(_SHORTEST_WORD, end)) >= 0:
         end = mask.find(b" ", start)
         if end < 0:
             end = len(mask)
