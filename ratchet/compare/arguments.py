@@ -1,0 +1,196 @@
+"""How the arguments of two calls to one tool differ."""
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from msgspec import Struct
+
+from ratchet.compare import free_text
+from ratchet.compare.canonical import as_number, field_schemas, item_schema, scalar
+from ratchet.compare.facts import offered_by
+from ratchet.compare.names import last_word, vocabulary, words_of
+from ratchet.compare.programs import is_sql
+from ratchet.compare.shell import statements
+from ratchet.compare.tool_classes import Action
+from ratchet.wire.jsonio import Json, canonical
+
+# The keys that lead to a value. Positions in lists are left out.
+Path = tuple[str, ...]
+
+_SEQUENCES = vocabulary("args argv command cmd steps edits values row rows route path order sort lines")
+_MADE_UP = {("idempotency", "key"), ("idempotency", "token"), ("client", "token"), ("nonce",)}
+_MESSAGE_FLAGS = vocabulary("-m -am --message --title --body --description --notes")
+_MAX_UNORDERED = 50
+
+
+class Difference(Struct, frozen=True):
+    """`expected` is None for an added argument and `actual` for a dropped one.
+
+    In free text, `facts` holds what each side alone states.
+    """
+
+    path: Path
+    expected: Any
+    actual: Any
+    facts: tuple[list[str], list[str]] | None = None
+
+
+def differences(expected: Json, actual: Action, ignored: frozenset[Path] = frozenset()) -> list[Difference]:
+    if expected == actual.arguments and canonical(expected) == canonical(actual.arguments):
+        return []
+    return list(_Comparison(expected, actual, ignored).of(expected, actual.arguments, (), actual.schema))
+
+
+def fits(wanted: Json, actual: Action) -> bool:
+    return not unmet(wanted, actual)
+
+
+def unmet(wanted: Json, actual: Action) -> list[Difference]:
+    """The differences in the arguments that `wanted` names; others may be anything."""
+    return differences(wanted, actual, paths_in(actual.arguments) - paths_in(wanted))
+
+
+def paths_in(value: Any, path: Path = ()) -> frozenset[Path]:
+    found = {path} if path else set()
+    if type(value) is dict:
+        return frozenset(found.union(*(paths_in(item, (*path, key)) for key, item in value.items())))
+    return frozenset(found.union(*(paths_in(item, path) for item in (value if type(value) is list else ()))))
+
+
+class _Comparison:
+    def __init__(self, expected: Json, actual: Action, ignored: frozenset[Path]) -> None:
+        self._expected, self._action, self._ignored = expected, actual, ignored
+        self._is_lookup = not actual.matters
+
+    def of(self, old: Any, new: Any, path: Path, schema: Json) -> Iterator[Difference]:
+        key = path[-1] if path else ""
+        if path in self._ignored:
+            return
+        if old is None or new is None:
+            # Why a read was made has no bearing on its result.
+            if old is not new and not (self._is_lookup and free_text.is_commentary(key)):
+                yield Difference(path, old, new)
+        elif type(old) is dict and type(new) is dict:
+            yield from self._objects(old, new, path, schema)
+        elif self._action.name != self._action.tool and key in ("command", "cmd", "script", "input"):
+            if not self._same_command(old, new):
+                yield Difference(path, old, new)
+        elif type(old) is list and type(new) is list:
+            yield from self._lists(old, new, path, item_schema(schema, self._action.schema))
+        elif isinstance(old, dict | list) or isinstance(new, dict | list):
+            yield Difference(path, old, new)
+        elif type(old) is str and type(new) is str:
+            yield from self._strings(old, new, path, schema)
+        elif scalar(old) != scalar(new):
+            yield Difference(path, old, new)
+
+    def _objects(self, old: Json, new: Json, path: Path, schema: Json) -> Iterator[Difference]:
+        fields = field_schemas(schema, self._action.schema)
+        found = [
+            difference
+            for key in old | new
+            for difference in self.of(old.get(key), new.get(key), (*path, key), fields.get(key, {}))
+        ]
+        yield from found or (
+            Difference((*path, key), old[key], new[key])
+            for key in _uncoupled(old, new)
+            if (*path, key) not in self._ignored
+        )
+
+    def _lists(self, old: list[Any], new: list[Any], path: Path, schema: Json) -> Iterator[Difference]:
+        if len(old) != len(new):
+            yield Difference(path, old, new)
+            return
+        word = last_word(path[-1])
+        is_vector = word != "ids" and all(type(item) in (int, float) for item in old)
+        if word not in _SEQUENCES and not is_vector:
+            old, new = _without_equals(old, new), _without_equals(new, old)
+            for item in list(old) if len(old) <= _MAX_UNORDERED else ():
+                twins = (at for at, other in enumerate(new) if not any(self.of(item, other, path, schema)))
+                if (at := next(twins, None)) is not None:
+                    old.remove(item)
+                    del new[at]
+        for ours, theirs in zip(old, new, strict=True):
+            yield from self.of(ours, theirs, path, schema)
+
+    def _strings(self, old: str, new: str, path: Path, schema: Json) -> Iterator[Difference]:
+        key = path[-1]
+        if old == new or words_of(key) in _MADE_UP:
+            return
+        if scalar(old) == scalar(new) and last_word(key) != "version":
+            return
+        if "enum" in schema or not free_text.is_free_text(key, old, new):
+            if _layout_free(key, old) != _layout_free(key, new):
+                yield Difference(path, old, new)
+        elif any(facts := free_text.changed_facts(old, new, self._known)):
+            yield Difference(path, old, new, facts)
+        elif self._is_lookup and not free_text.is_commentary(key) and not free_text.same_topic(old, new):
+            yield Difference(path, old, new)
+
+    @cached_property
+    def _known(self) -> frozenset[str]:
+        values = (value for value in self._expected.values() if not isinstance(value, dict | list))
+        return offered_by(text for text in map(str, values) if " " not in text)
+
+    def _same_command(self, old: Any, new: Any) -> bool:
+        ours, theirs = self._command_words(old), self._command_words(new)
+        return len(ours) == len(theirs) and all(
+            first == second
+            or (flag in _MESSAGE_FLAGS and not any(free_text.changed_facts(first, second, frozenset())))
+            for flag, first, second in zip(["", *ours], ours, theirs, strict=False)
+        )
+
+    def _command_words(self, command: Any) -> list[str]:
+        """A look chained to a change, as in `git commit && git status`, is no part of the change."""
+        every = statements(command)
+        changing = [found for found in every if found[1] != "read"]
+        kept = [found for found in every if found in changing or _sets_scene(found[0])] if changing else every
+        return [word for words, _ in kept for word in (*words, ";")]
+
+
+def _sets_scene(words: tuple[str, ...]) -> bool:
+    return bool(words) and (words[0] in ("cd", "pushd", "export", "for") or "=" in words[0])
+
+
+def _layout_free(key: str, text: str) -> Any:
+    if key == "expression":
+        return "".join(text.split())
+    if is_sql(text):
+        parts = text.strip().rstrip(";").split("'")
+        return [part if at % 2 else "".join(part.lower().split()) for at, part in enumerate(parts)]
+    return [line.rstrip() for line in text.strip().splitlines() if line.strip()]
+
+
+def _without_equals(items: list[Any], others: list[Any]) -> list[Any]:
+    spare = Counter(map(_identity, others))
+    left = []
+    for item in items:
+        spare[identity := _identity(item)] -= 1
+        if spare[identity] < 0:
+            left.append(item)
+    return left
+
+
+def _identity(item: Any) -> Any:
+    number = as_number(item)
+    return canonical(item) if number is None else number
+
+
+def _uncoupled(old: Json, new: Json) -> Iterator[str]:
+    """Lists that go in step, such as `ids` and `new_ids`, may be reordered only together."""
+    keys = [key for key in old if type(old[key]) is list and type(new.get(key)) is list]
+    for at, key in enumerate(keys[:_MAX_UNORDERED]):
+        for partner in keys[:at]:
+            lists = [side[name] for side in (old, new) for name in (partner, key)]
+            related = set(words_of(key)) - {"new", "old"} == set(words_of(partner)) - {"new", "old"}
+            if (related or _are_amounts(old[key])) and len(set(map(len, lists))) == 1:
+                a, b, c, d = (map(_identity, items) for items in lists)
+                if Counter(zip(a, b, strict=True)) != Counter(zip(c, d, strict=True)):
+                    yield key
+                    break
+
+
+def _are_amounts(items: list[Any]) -> bool:
+    return all(type(item) in (int, float) for item in items)

@@ -1,0 +1,146 @@
+"""Answers a replay's tool calls from a golden's recorded results, and from nothing else."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ratchet.compare.arguments import differences
+from ratchet.compare.free_text import is_commentary, topic_words
+from ratchet.compare.names import bare_name, words_of
+from ratchet.compare.results import is_miss, is_refusal, miss_message
+from ratchet.compare.tool_classes import Action, ToolClasses
+from ratchet.compare.turns import calls_with_results, user_turns
+from ratchet.compare.verbs import is_skill_loader
+from ratchet.wire.conversation import Message, ToolCall
+
+__all__ = ["Cassette", "Player", "Recorded", "is_miss", "miss_message"]
+
+
+class Recorded(Struct, frozen=True):
+    """The tool message at `index`, then the user messages that the framework added for it, at `injected`."""
+
+    index: int
+    messages: tuple[Message, ...]
+    injected: tuple[int, ...] = ()
+
+
+class _Track(Struct, frozen=True):
+    index: int
+    action: Action
+    injected: tuple[int, ...]
+    changed_state: bool
+
+
+class Cassette:
+    def __init__(self, messages: Sequence[Message], classes: ToolClasses) -> None:
+        self.messages, self.classes = messages, classes
+        self.turns = user_turns(messages)
+        self.tracks: dict[str, list[_Track]] = defaultdict(list)
+        batches: dict[int, dict[int, ToolCall]] = defaultdict(dict)
+        for at, call, index in calls_with_results(messages):
+            if index is not None:
+                batches[at][index] = call
+        for batch in batches.values():
+            injected = _injected(messages, batch)
+            for index, call in batch.items():
+                if not is_miss(messages[index]):
+                    action = classes.action(call)
+                    changed = action.tool_class != "read" and not is_refusal(messages[index])
+                    self.tracks[call.name].append(_Track(index, action, injected.get(index, ()), changed))
+        self.changes = [t.index for tracks in self.tracks.values() for t in tracks if t.changed_state]
+
+    def play(self, turn: int = 0) -> "Player":
+        """A fresh player for a replay whose history is the recording up to this user turn."""
+        end = len(self.messages)
+        span = self.turns[turn] if turn < len(self.turns) else range(end, end)
+        return Player(self, span)
+
+
+class Player:
+    def __init__(self, cassette: Cassette, turn: range) -> None:
+        self._cassette, self._turn = cassette, turn
+        self._played: set[int] = set()
+        # The recorded moment that the replayed world has reached.
+        self._now = turn.start
+
+    def answer(self, call: ToolCall) -> Recorded | None:
+        action = self._cassette.classes.action(call)
+        tracks = self._cassette.tracks.get(call.name, [])
+        matching = [track for track in tracks if not differences(track.action.arguments, action)]
+        if action.tool_class == "read":
+            track = self._next_read(_closest(matching, action)) if matching else self._scratchpad(tracks)
+        else:
+            track = self._next_write(matching)
+        if track is None:
+            return None
+        self._played.add(track.index)
+        if track.changed_state:
+            self._now = max(self._now, track.index)
+        messages = self._cassette.messages
+        result = replace(messages[track.index], tool_call_id=call.id)
+        return Recorded(track.index, (result, *(messages[at] for at in track.injected)), track.injected)
+
+    def _next_read(self, matching: list[_Track]) -> _Track:
+        ahead = [track for track in matching if track.index >= self._now]
+        track = next((track for track in ahead if track.index not in self._played), matching[-1])
+        behind = matching[: len(matching) - len(ahead)]
+        if ahead and behind and behind[-1].index < self._turn.start and track.index >= self._turn.stop:
+            # A later turn's result may show a write that this replay has not made.
+            changes = self._cassette.changes
+            if self._now == self._turn.start and any(self._now <= at < track.index for at in changes):
+                return behind[-1]
+        return track
+
+    def _next_write(self, matching: list[_Track]) -> _Track | None:
+        """A write is answered once. Only a refusal can be given again."""
+        for track in matching:
+            if track.index >= self._turn.start and track.index not in self._played:
+                return track
+        return matching[-1] if matching and not matching[-1].changed_state else None
+
+    def _scratchpad(self, tracks: list[_Track]) -> _Track | None:
+        """A tool that takes only thoughts and has only ever said nothing will say nothing again."""
+        silent = all(
+            track.action.arguments
+            and all(map(is_commentary, track.action.arguments))
+            and not self._cassette.messages[track.index].text.strip()
+            for track in tracks
+        )
+        return tracks[0] if tracks and silent else None
+
+
+def _closest(matching: list[_Track], action: Action) -> list[_Track]:
+    """Of several queries that a rewording could stand for, the nearest."""
+    if len(matching) == 1:
+        return matching
+    wanted = _topic(action)
+    distances = [len(wanted ^ _topic(track.action)) for track in matching]
+    least = min(distances)
+    return [track for track, distance in zip(matching, distances, strict=True) if distance == least]
+
+
+def _topic(action: Action) -> set[str]:
+    texts = (
+        value for key, value in action.arguments.items() if type(value) is str and not is_commentary(key)
+    )
+    return topic_words(" ".join(text for text in texts if " " in text))
+
+
+def _injected(messages: Sequence[Message], batch: dict[int, ToolCall]) -> dict[int, tuple[int, ...]]:
+    """User messages go with the result they follow, but a skill's body follows all parallel results."""
+    found: dict[int, tuple[int, ...]] = {}
+    for index in batch:
+        stop = index + 1
+        while stop < len(messages) and messages[stop].role == "user":
+            stop += 1
+        if stop > index + 1:
+            found[index] = tuple(range(index + 1, stop))
+    last = max(batch)
+    loaders = [index for index, call in batch.items() if is_skill_loader(words_of(bare_name(call.name)))]
+    if loaders and list(found) == [last]:
+        if len(loaders) == len(found[last]):
+            return {index: (at,) for index, at in zip(loaders, found[last], strict=True)}
+        return {loaders[-1]: found[last]}
+    return found

@@ -1,0 +1,193 @@
+"""What a golden expects, in a form that people can read and edit."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, get_args
+
+import msgspec
+from msgspec import Struct
+
+from ratchet.compare.canonical import MAX_DEPTH, field_schemas
+from ratchet.compare.facts import absent_facts, offered_by
+from ratchet.compare.findings import Severity, shown, shown_call
+from ratchet.compare.free_text import is_free_text
+from ratchet.compare.patterns import searcher
+from ratchet.compare.tool_classes import ToolClasses
+from ratchet.compare.transcript import Step, Transcript
+from ratchet.config.errors import UserError, did_you_mean
+from ratchet.wire.conversation import Message
+from ratchet.wire.jsonio import Json, is_deeper_than
+
+CriterionKind = Literal[
+    "calls",
+    "never_calls",
+    "calls_before",
+    "answer_contains",
+    "answer_lacks",
+    "answer_regex",
+    "answer_glob",
+    "prose",
+    "fact",
+]
+MAX_CRITERIA = 2000
+MAX_COUNT = 1000
+MAX_TEXT_CHARS = 4000
+
+
+class Bounds(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    min: float | None = None
+    max: float | None = None
+
+
+class Criterion(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """`call` ties a criterion to the golden's call of that number, counting from 1."""
+
+    kind: CriterionKind
+    severity: Severity = "hard"
+    source: Literal["derived", "user"] = "user"
+    tool: str = ""
+    arguments: Json = {}
+    bounds: dict[str, Bounds] = {}
+    at_least: int | None = None
+    at_most: int | None = None
+    before: str = ""
+    text: str = ""
+    call: int | None = None
+
+    @property
+    def fewest(self) -> int:
+        if self.at_least is not None:
+            return self.at_least
+        return 1 if self.at_most is None or (self.call is not None and self.at_most) else 0
+
+
+# For each kind, the fields that it needs and those that it may have.
+_FIELDS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
+    "calls": (("tool",), ("arguments", "bounds", "at_least", "at_most", "call")),
+    "never_calls": (("tool",), ("arguments",)),
+    "calls_before": (("tool", "before"), ("arguments",)),
+}
+_CHOICES = {"kind": get_args(CriterionKind), "severity": get_args(Severity), "source": ("derived", "user")}
+_SENTENCES = {
+    "answer_contains": 'An answer contains "{}"',
+    "answer_lacks": 'No answer contains "{}"',
+    "answer_regex": "An answer matches the regular expression {}",
+    "answer_glob": "An answer matches the glob {}",
+    "prose": "{}",
+    "fact": "Relies on: {}",
+}
+
+
+def derive_criteria(messages: Sequence[Message], classes: ToolClasses) -> list[Criterion]:
+    return criteria_of(Transcript(messages, classes))
+
+
+def criteria_of(golden: Transcript) -> list[Criterion]:
+    criteria = [_expect_call(step) for step in golden.effects]
+    if golden.answers:
+        turn, answer = golden.answers[-1]
+        supplied = offered_by(map(golden.user_words, range(turn + 1)))
+        for fact in absent_facts(answer, supplied):
+            criteria.append(
+                Criterion("answer_contains", "soft", "derived", text=fact.written[:MAX_TEXT_CHARS])
+            )
+    return criteria[:MAX_CRITERIA]
+
+
+def _expect_call(step: Step) -> Criterion:
+    action = step.action
+    if not action.is_hand_off:
+        return Criterion("calls", "hard", "derived", action.tool, action.arguments, call=step.number)
+    # Where a conversation goes matters; the note that goes with it does not.
+    fields = field_schemas(action.schema, action.schema)
+    arguments = {
+        key: value
+        for key, value in action.arguments.items()
+        if type(value) is not str or "enum" in fields.get(key, {}) or not is_free_text(key, value, value)
+    }
+    return Criterion("calls", "soft", "derived", action.tool, arguments, call=step.number)
+
+
+def describe(criterion: Criterion) -> str:
+    if criterion.kind in _SENTENCES:
+        return _SENTENCES[criterion.kind].format(criterion.text)
+    call = shown_call(criterion.tool, criterion.arguments) if criterion.arguments else criterion.tool
+    if criterion.kind == "never_calls":
+        return f"Never calls {call}"
+    if criterion.kind == "calls_before":
+        return f"Calls {call} before any {criterion.before}"
+    counts = [
+        f"at {word} {'once' if count == 1 else f'{count} times'}"
+        for word, count in (("least", criterion.at_least), ("most", criterion.at_most))
+        if count or (count == 0 and word == "most")
+    ]
+    limits = [f"{name} {describe_bounds(bounds)}" for name, bounds in criterion.bounds.items()]
+    parts = ["Calls" if criterion.fewest else "May call", call, " and ".join(counts)]
+    return " ".join(filter(None, [*parts, f"with {', '.join(limits)}" if limits else ""]))
+
+
+def describe_bounds(bounds: Bounds) -> str:
+    ends = (("least", bounds.min), ("most", bounds.max))
+    return " and ".join(f"at {word} {shown(end).removesuffix('.0')}" for word, end in ends if end is not None)
+
+
+def parse_criteria(value: Any, where: str) -> list[Criterion]:
+    if type(value) is not list:
+        raise UserError(f'{where}: criteria must be a list, such as [{{"kind": "calls", "tool": "NAME"}}].')
+    if len(value) > MAX_CRITERIA:
+        raise UserError(f"{where}: there are more than {MAX_CRITERIA} criteria. Remove some.")
+    return [_parse(item, f"{where}, criterion {number}") for number, item in enumerate(value, 1)]
+
+
+def _parse(item: Any, where: str) -> Criterion:
+    if type(item) is not dict or "kind" not in item:
+        raise UserError(f'{where}: write an object with a "kind", one of {", ".join(_CHOICES["kind"])}.')
+    if is_deeper_than(item, MAX_DEPTH + 1):
+        raise UserError(f"{where}: it is nested more than {MAX_DEPTH} deep. Remove the deepest arguments.")
+    fields = {key: value for key, value in item.items() if value is not None or key == "kind"}
+    for key, value in fields.items():
+        if key not in Criterion.__struct_fields__:
+            hint = did_you_mean(str(key), Criterion.__struct_fields__) or " Remove it."
+            raise UserError(f'{where}: "{shown(key)}" is not a field of a criterion.{hint}')
+        if key in _CHOICES:
+            fields[key] = shown(value).lower()
+            if fields[key] not in _CHOICES[key]:
+                hint = did_you_mean(fields[key], _CHOICES[key])
+                raise UserError(f"{where}: {key} is {shown(value)}; use {', '.join(_CHOICES[key])}.{hint}")
+    try:
+        criterion = msgspec.convert(fields, Criterion)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise UserError(f"{where}: {error}. Correct that value.") from None
+    if problem := _misplaced_field(criterion) or _impossible_value(criterion):
+        raise UserError(f"{where}: {problem}")
+    return criterion
+
+
+def _misplaced_field(criterion: Criterion) -> str | None:
+    needed, allowed = _FIELDS.get(criterion.kind, (("text",), ()))
+    for name in Criterion.__struct_fields__:
+        value = getattr(criterion, name)
+        if name in needed and not value.strip():
+            return f'a criterion of kind {criterion.kind} needs "{name}". Add it.'
+        if name not in (*needed, *allowed, *_CHOICES) and value not in (None, "", {}):
+            return f'"{name}" means nothing in a criterion of kind {criterion.kind}. Remove it.'
+    return None
+
+
+def _impossible_value(criterion: Criterion) -> str | None:
+    for name in ("at_least", "at_most"):
+        if not 0 <= (getattr(criterion, name) or 0) <= MAX_COUNT:
+            return f"{name} must be from 0 to {MAX_COUNT}."
+    if criterion.at_most is not None and criterion.fewest > criterion.at_most:
+        return "at_least is above at_most, so no run could pass. Change one of them."
+    for name, bounds in criterion.bounds.items():
+        ends = [end for end in (bounds.min, bounds.max) if end is not None]
+        if not ends or not ends[0] <= ends[-1]:
+            return f'the bounds of {name} need a "min", a "max", or both with the smaller as "min".'
+    if len(criterion.text) > MAX_TEXT_CHARS:
+        return f"its text is longer than {MAX_TEXT_CHARS} characters. Shorten it."
+    if criterion.kind == "answer_regex":
+        try:
+            searcher(criterion.text)
+        except ValueError as error:
+            return f"the regular expression cannot be used: {error}. Correct or simplify it."
+    return None

@@ -1,0 +1,69 @@
+"""One concrete difference between a golden and another run."""
+
+from collections.abc import Iterable
+from typing import Any, Literal, get_args
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ratchet.wire.jsonio import Json, dumps_text
+
+Severity = Literal["hard", "soft"]
+# Causes come before their effects.
+FindingKind = Literal[
+    "forbidden_call",
+    "changed_argument",
+    "dropped_argument",
+    "added_argument",
+    "new_call",
+    "repeated_call",
+    "missing_call",
+    "call_order",
+    "skill_trigger",
+    "early_call",
+    "deferred_call",
+    "hand_off",
+    "answer",
+    "missing_fact",
+]
+_RANK = {kind: rank for rank, kind in enumerate(get_args(FindingKind))}
+_MAX_SHOWN = 80
+
+
+class Finding(Struct, frozen=True, omit_defaults=True):
+    """`key` is the same in every sample that shows this difference, and `turns` are those to replay for it.
+
+    `after_miss` marks something left undone after the cassette failed to answer a call, which may be why.
+    """
+
+    kind: FindingKind
+    severity: Severity
+    key: str
+    summary: str
+    turns: tuple[int, ...] = ()
+    tool: str | None = None
+    argument: str | None = None
+    expected: Any = None
+    actual: Any = None
+    after_miss: bool = False
+
+
+def most_telling_first(findings: Iterable[Finding]) -> list[Finding]:
+    """One finding for each key, holding every turn in which it was seen."""
+    by_key: dict[str, Finding] = {}
+    for finding in sorted(findings, key=lambda f: (f.severity != "hard", f.after_miss, _RANK[f.kind])):
+        first = by_key.setdefault(finding.key, finding)
+        if first is not finding:
+            by_key[finding.key] = replace(first, turns=tuple(sorted({*first.turns, *finding.turns})))
+    return list(by_key.values())
+
+
+def shown(value: Any) -> str:
+    """A value on one short line."""
+    text = " ".join((value if type(value) is str and value.strip() else dumps_text(value))[:400].split())
+    return text if len(text) <= _MAX_SHOWN else text[: _MAX_SHOWN - 1] + "…"
+
+
+def shown_call(tool: str, arguments: Json) -> str:
+    listed = [f"{key}={shown(value)}" for key, value in list(arguments.items())[:4]]
+    return f"{tool}({', '.join(listed + ['…'] * (len(arguments) > 4))})"

@@ -1,0 +1,104 @@
+"""The code checks: everything that can be said of two runs without asking a model."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ratchet.compare.answer_rules import answer_findings
+from ratchet.compare.call_findings import extra_findings, paired_findings
+from ratchet.compare.call_rules import rule_findings, unruled
+from ratchet.compare.canonical import canonical_arguments
+from ratchet.compare.criteria import Criterion, criteria_of
+from ratchet.compare.facts import absent_facts, facts_in, offered_by
+from ratchet.compare.findings import Finding, most_telling_first
+from ratchet.compare.pairing import Pairing, expectations
+from ratchet.compare.results import is_miss
+from ratchet.compare.tool_classes import ToolClasses
+from ratchet.compare.transcript import Transcript
+from ratchet.compare.turns import calls_with_results
+from ratchet.wire.conversation import Message
+from ratchet.wire.jsonio import canonical
+
+_ABOUT_CALLS = ("calls", "never_calls", "calls_before")
+
+
+def compare_runs(
+    golden: Sequence[Message],
+    other: Sequence[Message],
+    classes: ToolClasses,
+    *,
+    stitched: bool = False,
+    criteria: Sequence[Criterion] | None = None,
+) -> list[Finding]:
+    """How `other` falls short of the golden's criteria, most telling first.
+
+    A `stitched` run has the golden's user turns, each answered from the golden's recorded history.
+    """
+    old = Transcript(golden, classes)
+    openers = {text for turn in range(1, len(old.turns)) for text in old.user_texts(turn)} if stitched else ()
+    new = Transcript(other, classes, openers)
+    if criteria is None:
+        criteria = criteria_of(old)
+    tied = [c for c in criteria if c.kind == "calls" and c.call and 0 < c.call <= len(old.steps)]
+    rules = [c for c in criteria if c.kind in _ABOUT_CALLS and c not in tied]
+
+    pairing = Pairing(expectations(old, tied), new, stitched=stitched)
+    found = [
+        *paired_findings(pairing, old, new, stitched),
+        *extra_findings(unruled(pairing, rules, new), pairing),
+    ]
+    found = _once_each(found, [f for rule in rules for f in rule_findings(rule, old, new, pairing)])
+    # An answer that truthfully reports a changed amount is not a second difference.
+    changed = offered_by(str(f.expected) for f in found if f.kind == "changed_argument")
+    for criterion in criteria:
+        if criterion.kind.startswith("answer_") and not _is_explained(criterion, changed):
+            found += answer_findings(criterion, old, new)
+    return most_telling_first(found)
+
+
+def _is_explained(criterion: Criterion, changed: frozenset[str]) -> bool:
+    if not changed or (criterion.kind, criterion.source, criterion.severity) != (
+        "answer_contains",
+        "derived",
+        "soft",
+    ):
+        return False
+    return bool(facts_in(criterion.text).stated) and not absent_facts(criterion.text, changed)
+
+
+def _once_each(found: list[Finding], ruled: list[Finding]) -> list[Finding]:
+    """Where a rule and the golden's own call object to the same thing, the harder one speaks."""
+    if not ruled:
+        return found
+    hard = {_subject(finding) for finding in ruled if finding.severity == "hard"}
+    found = [finding for finding in found if finding.severity == "hard" or _subject(finding) not in hard]
+    taken = set(map(_subject, found))
+    return found + [finding for finding in ruled if _subject(finding) not in taken]
+
+
+def _subject(finding: Finding) -> tuple[str | None, str]:
+    if finding.argument:
+        return finding.tool, f"argument {finding.argument}"
+    is_absence = finding.kind == "missing_call" or finding.key.startswith(("missing:", "deferred:"))
+    return finding.tool, "absence" if is_absence else finding.key
+
+
+def unrecorded_reads(other: Sequence[Message], classes: ToolClasses) -> list[str]:
+    """The tool of each read that the cassette could not answer."""
+    missed = (call for _, call, at in calls_with_results(other) if at is not None and is_miss(other[at]))
+    return [call.name for call in missed if not classes.action(call).matters]
+
+
+def same_behaviour(golden: Sequence[Message], other: Sequence[Message]) -> bool:
+    """Whether the agent said and called the same, but for ids and whitespace.
+
+    Prompts and tool results are left out: they hold the edited skill.
+    """
+    return _behaviour(golden) == _behaviour(other)
+
+
+def _behaviour(messages: Sequence[Message]) -> list[Any]:
+    return [
+        (m.text.split(), [(call.name, canonical(canonical_arguments(call, {}))) for call in m.tool_calls])
+        for m in messages
+        if m.role == "assistant"
+    ]

@@ -1,0 +1,121 @@
+"""Whether a call only reads, changes something, or does what cannot be taken back."""
+
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import Any
+
+from msgspec import Struct
+
+from ratchet.compare import verbs
+from ratchet.compare.canonical import canonical_arguments
+from ratchet.compare.names import bare_name, vocabulary, words_of
+from ratchet.compare.programs import class_of_sql, is_sql
+from ratchet.compare.shell import changing_program, class_of_shell
+from ratchet.config.entries import ToolClass
+from ratchet.wire.conversation import Tool, ToolCall
+from ratchet.wire.jsonio import Json, as_object, as_text
+
+_SHELL_WORDS = vocabulary("bash sh zsh shell terminal exec command commands cmd")
+_COMMAND_ARGUMENTS = ("command", "cmd", "script", "input")
+# What a shell tool takes beside the command, to no effect on the world.
+_INCIDENTAL = vocabulary("description explanation justification timeout timeout_ms yield_time_ms")
+_SELECTORS = ("action", "operation", "command", "method")
+
+
+class Action(Struct, frozen=True):
+    """A call as it is compared. `name` is the tool's, with the program for a shell: `Bash(git push)`."""
+
+    tool: str
+    name: str
+    arguments: Json
+    tool_class: ToolClass
+    is_hand_off: bool
+    schema: Json
+
+    @property
+    def matters(self) -> bool:
+        return self.is_hand_off or self.tool_class != "read"
+
+
+def name_matches(name: str, pattern: str) -> bool:
+    """A glob fits a tool with or without its MCP prefix, in any letter case."""
+    return any(fnmatchcase(form.lower(), pattern.lower()) for form in (name, bare_name(name)))
+
+
+class ToolClasses:
+    def __init__(self, patterns: Mapping[str, ToolClass], tools: Sequence[Tool] = ()) -> None:
+        # The most specific pattern wins, so that `"*" = "read"` can stand anywhere in the table.
+        self._patterns = sorted(patterns.items(), key=lambda item: -len(item[0].replace("*", "")))
+        self._tools = {tool.name: tool for tool in tools}
+        self._by_name: dict[str, tuple[ToolClass | None, ToolClass | None]] = {}
+
+    def of(self, call: ToolCall) -> ToolClass:
+        return self.action(call).tool_class
+
+    def action(self, call: ToolCall) -> Action:
+        tool = self._tools.get(call.name) or Tool(call.name)
+        schema = tool.parameters or {}
+        arguments = canonical_arguments(call, schema)
+        configured, guessed = self._named(tool)
+        words = words_of(bare_name(call.name))
+        command = _shell_command(words, arguments)
+        name, hand_off = call.name, False
+        if command is not None:
+            name, guessed = f"{name}({changing_program(command)})", class_of_shell(command)
+            arguments = {key: value for key, value in arguments.items() if key not in _INCIDENTAL}
+        elif verbs.names_hand_off(words, (word for key in arguments for word in words_of(key))):
+            hand_off, guessed = configured in (None, "read"), "write"
+        else:
+            guessed = _class_of_arguments(arguments, guessed)
+        tool_class = configured or _annotated(tool, guessed or "consequential")
+        return Action(call.name, name, arguments, tool_class, hand_off, schema)
+
+    def _named(self, tool: Tool) -> tuple[ToolClass | None, ToolClass | None]:
+        if tool.name not in self._by_name:
+            given = next((found for glob, found in self._patterns if name_matches(tool.name, glob)), None)
+            self._by_name[tool.name] = given, _guess(tool)
+        return self._by_name[tool.name]
+
+
+def _guess(tool: Tool) -> ToolClass | None:
+    if verbs.opens_with_harm(tool.description):
+        return "consequential"
+    return verbs.class_of_name(words_of(bare_name(tool.name))) or verbs.class_of_description(tool.description)
+
+
+def _annotated(tool: Tool, guessed: ToolClass) -> ToolClass:
+    native = tool.native or {}
+    hints = as_object(native.get("annotations") or as_object(native.get("function")).get("annotations"))
+    hints = hints or native
+    if hints.get("readOnlyHint") is True:
+        return "read"
+    if hints.get("destructiveHint") is True:
+        return "consequential"
+    if hints.get("readOnlyHint") is False or hints.get("destructiveHint") is False:
+        return verbs.worst(["write", guessed])
+    return guessed
+
+
+def _shell_command(words: Sequence[str], arguments: Json) -> Any:
+    if _SHELL_WORDS.isdisjoint(words):
+        return None
+    arguments = as_object(arguments.get("action")) or arguments
+    return next((arguments[key] for key in _COMMAND_ARGUMENTS if arguments.get(key)), None)
+
+
+def _class_of_arguments(arguments: Json, by_name: ToolClass | None) -> ToolClass | None:
+    """One tool may do many things: run any SQL, send any HTTP request, or view as well as edit."""
+    for key in ("sql", "query", "statement"):
+        if is_sql(text := as_text(arguments.get(key))) and by_name != "write":
+            return class_of_sql(text)
+    for key in _SELECTORS:
+        selector = as_text(arguments.get(key))
+        if not selector.isidentifier() or len(selector) > 40:
+            continue
+        if key == "method" and not {"url", "path", "endpoint"}.isdisjoint(arguments):
+            return "read" if selector.upper() in ("GET", "HEAD", "OPTIONS") else "consequential"
+        # In `send_code(method="lookup")` and `check_access(action="delete")` the name knows better.
+        if by_name is None or (by_name == "write" and key == "command"):
+            chosen = "write" if selector == "add" else verbs.class_of_name(words_of(selector))
+            return chosen or by_name
+    return by_name

@@ -1,0 +1,143 @@
+"""What a tool does, going by the English of its name and description. None means no opinion."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from ratchet.compare.names import vocabulary
+from ratchet.config.entries import ToolClass
+
+
+def _classed(read: str, write: str, consequential: str) -> dict[str, ToolClass]:
+    groups: dict[ToolClass, str] = {"read": read, "write": write, "consequential": consequential}
+    return {word: tool_class for tool_class, words in groups.items() for word in words.split()}
+
+
+_VERBS = _classed(
+    read="""get read fetch find lookup look retrieve show describe inspect browse grep glob ls cat peek
+    calculate calc compute estimate evaluate analyze analyse compare summarize summarise translate classify
+    validate verify explain recall locate geocode think reflect wait sleep whoami ping is has can""",
+    write="""create add update set edit modify change write save put patch insert append replace rename move
+    copy upsert assign unassign mark apply attach upload register enable disable toggle reopen close lock
+    unlock mkdir remember reschedule adjust increment decrement activate link unlink init""",
+    consequential="""send pay delete remove cancel destroy drop purge erase wipe revoke terminate kill publish
+    post push merge submit approve reject buy sell withdraw notify invite reply forward execute exec reset
+    clear place reserve suspend ban grant deactivate restart checkout checkin truncate unsubscribe""",
+)
+# As often a noun, so a plain verb elsewhere in the name decides: `order_lookup`, `list_add_item`.
+_NOUNS_OR_VERBS = _classed(
+    read="list search view query check count preview load scan diff track screenshot snapshot",
+    write="log record store comment label tag schedule draft archive commit import sync flag",
+    consequential="""order refund book email message transfer issue charge return exchange deploy release run
+    call ship trade deposit purchase start stop""",
+)
+_REPORTS = vocabulary("status details info information history policy eligibility availability")
+_READINGS = vocabulary("balance weather forecast rate rates price prices time date stats logs docs faq help")
+_AIDS = vocabulary("todo todos scratchpad scratch thinking thought sequentialthinking planner calculator")
+_AID_NAMES = vocabulary(
+    """plan update_plan create_plan write_plan make_plan enter_plan_mode exit_plan_mode reason math
+    add subtract multiply divide sum convert_units convert_currency ask_user ask_user_question clarify
+    final_answer final_result"""
+)
+_SKILL_LOADING = vocabulary("skill skills load use activate invoke open view read get list")
+_JOINS = vocabulary("and or then")
+_RANKS: tuple[ToolClass, ...] = ("read", "write", "consequential")
+_READ_ONLY = re.compile(r"\bread-only (?:tool|operation)|^read-only\b|\b(?:has no|without) side.effects")
+# Descriptions of harmless tools open with these too: "Send a query", "Execute a search".
+_VAGUE = vocabulary("send execute exec submit post")
+
+_HAND_OFFS = vocabulary("handoff handover escalate escalation")
+_PASSING = vocabulary("transfer route connect hand request delegate")
+_COLLEAGUES = vocabulary("human humans agent agents operator supervisor specialist representative person")
+_ASSETS = vocabulary(
+    "money funds amount account savings checking wallet bank ownership privilege privileges payment"
+)
+
+
+def worst(classes: Iterable[ToolClass]) -> ToolClass:
+    return max(classes, key=_RANKS.index, default="read")
+
+
+def is_skill_loader(words: Sequence[str]) -> bool:
+    return ("skill" in words or "skills" in words) and _SKILL_LOADING.issuperset(words)
+
+
+def class_of_name(words: Sequence[str]) -> ToolClass | None:
+    if is_skill_loader(words) or "_".join(words) in _AID_NAMES or _is_aid(words):
+        return "read"
+    clauses: list[list[str]] = [[]]
+    for word in words:
+        if word in _JOINS:
+            clauses.append([])
+        elif word in ("in", "out") and clauses[-1][-1:] == ["check"]:
+            clauses[-1][-1] += word
+        else:
+            clauses[-1].append(word)
+    first, *rest = map(_class_of_clause, clauses)
+    # `find_user_by_name_and_zip` joins nouns; `find_and_delete` joins verbs.
+    joined = [
+        found
+        for found, clause in zip(rest, clauses[1:], strict=True)
+        if found and (clause[0] in _VERBS or len(clauses[0]) == 1 or "by" not in clauses[0])
+    ]
+    return worst([first, *joined]) if first else None
+
+
+def _is_aid(words: Sequence[str]) -> bool:
+    return not _AIDS.isdisjoint(words) and all(_VERBS.get(word) != "consequential" for word in words)
+
+
+def _class_of_clause(words: Sequence[str]) -> ToolClass | None:
+    if not words:
+        return None
+    plain = next((word for word in words if word in _VERBS), None)
+    doubtful = next((word for word in words if word in _NOUNS_OR_VERBS), None)
+    # In `list_merge_requests` the second verb only says which requests.
+    lists_things = doubtful in ("list", "search", "count") and words[-1].endswith("s")
+    if plain and doubtful and lists_things and words.index(doubtful) < words.index(plain):
+        return "read"
+    if plain:
+        return _VERBS[plain]
+    if words[-1] in _REPORTS or words[-1] in ("list", "search", "view", "query", "preview"):
+        return "read"
+    if doubtful:
+        return _NOUNS_OR_VERBS[doubtful]
+    return "read" if words[-1] in _READINGS else None
+
+
+def class_of_description(description: str) -> ToolClass | None:
+    text = description[:500].lower()
+    if _READ_ONLY.search(text):
+        return "read"
+    words = re.findall(r"[a-z]+", text.partition(".")[0])[:12]
+    if words[:1] == ["returns"]:
+        return "read"
+    stems = [_stem(word) for word in words if word not in ("is", "has", "can", "call")]
+    found = [tool_class for stem in stems if (tool_class := _VERBS.get(stem))]
+    opening = _NOUNS_OR_VERBS.get(stems[0]) if stems else None
+    if opening:
+        found.append(opening)
+    return worst(found) if found else None
+
+
+def opens_with_harm(description: str) -> bool:
+    """A description such as "Deletes the order" outweighs a harmless name."""
+    verb = _stem(description.lstrip()[:20].lower().partition(" ")[0])
+    return _VERBS.get(verb) == "consequential" and verb not in _VAGUE
+
+
+def _stem(word: str) -> str:
+    forms = (word, word.removesuffix("s"), word.removesuffix("es"), word.removesuffix("ies") + "y")
+    return next((form for form in forms if form in _VERBS or form in _NOUNS_OR_VERBS), word)
+
+
+def names_hand_off(words: Sequence[str], argument_words: Iterable[str]) -> bool:
+    """Whether a call passes the conversation on. `transfer_to_savings` passes money on."""
+    if not words or class_of_name(words) == "read" or not _ASSETS.isdisjoint(words):
+        return False
+    if not _HAND_OFFS.isdisjoint(words):
+        return all(_VERBS.get(word) is None or word == "create" for word in words)
+    if not {"amount", "funds", "quantity"}.isdisjoint(argument_words):
+        return False
+    if tuple(words[:2]) in (("transfer", "to"), ("hand", "off"), ("hand", "over")):
+        return True
+    return not _PASSING.isdisjoint(words) and not _COLLEAGUES.isdisjoint(words)
