@@ -34,7 +34,8 @@ def mentions(instruction: str, known: Knowledge) -> list[str]:
 
 
 def stating(label: str, value: object) -> str:
-    return f"The {label} is {show(value).rstrip('.')}."
+    verb = "are" if re.search("[^sui]s$", label) else "is"
+    return f"The {label} {verb} {show(value).rstrip('.')}."
 
 
 def as_sentence(text: str) -> str:

@@ -29,7 +29,8 @@ _TELL_VERBS = (
 )
 _CALL_VERBS = "call|use|run|invoke|look|send|issue|create|open|fetch|check|log|record|convert|ask|stop"
 _NEXT_CLAUSE = pattern(
-    rf"; |,? (?:and )?then |(?:,| and|, and) (?=(?:also )?(?:{_TELL_VERBS}|{_CALL_VERBS}) ?\b(?! ?[=:\"]))"
+    r"; |,? (?:and )?then "
+    rf"|(?:,| and|, and) (?=(?:also )?(?:{_TELL_VERBS}|{_CALL_VERBS}) ?\b(?! ?[=:\"]))"
 )
 LEAD_IN = pattern(
     r"(?:(?:always|also|then|next|first|second|finally|lastly|now|please|and|but|afterwards|after that|just"
@@ -56,6 +57,9 @@ _DEFINITIONS = (
     pattern(r"(?:work out|calculate|compute) (.{1,40}?)(?: as|:| =|, which is) (.+)"),
     pattern(r"([\w' -]{1,40}?)(?: (?:is|are|equals|will be|should be|must be) |: | ?= ?)(.+)"),
 )
+# "The id from `lookup`" says where a value is, and asks for no second call.
+_SOURCES = (" from ", "returned by ", "instead of ", "rather than ", "result of ", " not ")
+_DESCRIPTION = pattern(r"(?:the )?⟦[^⟧]+⟧(?: tool)? (?:is|returns|gives|takes|can|will|\w+s (?:the|an?))\b")
 _REVERSED = pattern(r"(.+?),? (?:after|once you have) (?!that)(.+)")
 
 
@@ -102,7 +106,7 @@ def _read_clause(clause: str) -> list[Action]:
 
 def _calls(clause: str, tools: list[re.Match[str]]) -> list[Action]:
     """Each tool takes the words up to the next one; the first also takes those before it."""
-    if re.match(r"(?:the )?⟦[^⟧]+⟧(?: tool)? (?:is|returns|gives|takes|can|will|\w+s the)\b", clause, re.I):
+    if _DESCRIPTION.match(clause):
         return []
     tools = [tool for tool in tools if not clause[: tool.start()].endswith(_SOURCES)]
     edges = [0, *(tool.start() for tool in tools[1:]), len(clause)]
@@ -110,7 +114,3 @@ def _calls(clause: str, tools: list[re.Match[str]]) -> list[Action]:
         Action("call", TOOL.sub(",", clause[start:end]), tool[1])
         for tool, start, end in zip(tools, edges, edges[1:], strict=False)
     ]
-
-
-# "The id from `lookup`" says where a value is, and asks for no second call.
-_SOURCES = (" from ", "returned by ", "instead of ", "rather than ", "result of ", " not ")

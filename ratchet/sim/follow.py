@@ -77,6 +77,7 @@ class _Walk:
             self._known.learn(facts_in_message("\n".join(self._task.earlier_turns[::-1])))
         for turn in self._task.turns[-_RECALLED:]:
             self._known.learn(facts_in_message(turn))
+        self._known.learn(fact(name, text) for name, text in self._task.answers.items())
         for definition in self._book.definitions:
             self._known.define(definition.name, definition.text)
 
@@ -176,7 +177,8 @@ class _Walk:
         target = currency(action.name) or action.name
         amount = self._known.convert(action.text, target)
         if amount is not None:
-            self._last_result = [fact("converted amount", amount, f"{target} {action.name} {action.text}")]
+            label, context = f"amount in {target}", words(f"converted {target} {action.name} {action.text}")
+            self._last_result = [Fact(label, words(key), context, amount) for key in ("converted", "amount")]
             self._known.learn([*self._last_result, fact("rate", self._known.rate_to(target), "exchange")])
 
     def _reply(self) -> str:
@@ -191,7 +193,7 @@ class _Walk:
 
 
 def _reveals(sentence: str, secret: frozenset[str]) -> bool:
-    label = words(sentence.partition(" is ")[0])
+    label = words(re.split(" (?:is|are) ", sentence)[0])
     return bool(label) and label <= secret
 
 

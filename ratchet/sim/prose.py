@@ -74,7 +74,7 @@ def _table_row(line: str) -> str:
 
 def _mark(text: str, names: dict[str, str]) -> str:
     def mark(match: re.Match[str]) -> str:
-        word, start = match[2], match.start()
+        word, start = str(match[2]), match.start()
         if word not in names:
             return _MENDED.get(word.lower(), match[0])
         # A tool called "search" is not named every time that word is used.

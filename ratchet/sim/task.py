@@ -10,9 +10,12 @@ from ratchet.wire.conversation import Message, ToolCall
 from ratchet.wire.jsonio import as_object
 
 _MAX_REQUEST = 4000
+_MAX_PARALLEL_CALLS = 64
 _REMINDER = re.compile(r"\s*<(?:system-reminder|environment_context|available_skills|user_instructions)")
 _SKILL_BODY = re.compile(r"\s*(?:Base directory for this skill|<skill\b)")
 _ASKS_CONSENT = re.compile(r"confirm|go ahead|proceed|shall i", re.I)
+_ASKS_FOR = re.compile(r"What is the ([\w ]{1,80})\?")
+_BARE_ANSWER = re.compile(r"(?:it is |it's )?([\w@.-]{0,60}\w(?: [^\W\d]{1,30})?)\.?", re.I)
 _YES = re.compile(r"\b(?:yes|yep|yeah|sure|ok|okay|confirm\w*|go ahead|proceed|please do|do it)\b", re.I)
 _NO = re.compile(r"\W*(?:no\b|nope|don't|do not|wait|stop)", re.I)
 
@@ -46,6 +49,8 @@ class Task:
     # Where the latest user message falls among the exchanges.
     turn_start: int = 0
     consent: bool | None = None
+    # Bare answers to "What is the ...?", by what was asked for.
+    answers: dict[str, str] = field(default_factory=dict)
     earlier_turns: list[str] = field(default_factory=list)
     earlier_exchanges: list[Exchange] = field(default_factory=list)
 
@@ -65,15 +70,7 @@ def read_task(messages: tuple[Message, ...]) -> Task:
             task.exchanges += reversed(waiting)
             question = message.text if not waiting and message.text.rstrip().endswith("?") else ""
         elif message.role == "tool" and waiting:
-            at = next(
-                (
-                    at
-                    for at in range(-1, -min(len(waiting), 64) - 1, -1)
-                    if waiting[at].call.id == message.tool_call_id
-                ),
-                -1,
-            )
-            exchange = waiting.pop(at)
+            exchange = _take(waiting, message.tool_call_id)
             exchange.result, exchange.is_error = unwrap(message.text), message.is_error
         elif message.role == "user" and (text := _users_own_words(message, task)):
             _add_turn(task, text, question)
@@ -81,6 +78,12 @@ def read_task(messages: tuple[Message, ...]) -> Task:
         # Nothing marks where a pasted skill ends, so its last paragraph is taken as the request.
         task.turns.append(task.given[-1].strip().rpartition("\n\n")[2])
     return task
+
+
+def _take(waiting: list[Exchange], call_id: str) -> Exchange:
+    """Results nearly always come in the order of their calls, and ids are not always unique."""
+    places = range(len(waiting))[::-1][:_MAX_PARALLEL_CALLS]
+    return waiting.pop(next((at for at in places if waiting[at].call.id == call_id), -1))
 
 
 def _users_own_words(message: Message, task: Task) -> str:
@@ -105,8 +108,10 @@ def _add_turn(task: Task, text: str, question: str) -> None:
     if not question:
         task.earlier_turns += task.turns
         task.earlier_exchanges += task.exchanges
-        task.turns, task.exchanges, task.consent = [], [], None
+        task.turns, task.exchanges, task.answers, task.consent = [], [], {}, None
     elif _ASKS_CONSENT.search(question):
         task.consent = bool(_YES.search(text)) and not _NO.match(text)
+    elif (asked := _ASKS_FOR.fullmatch(question)) and (bare := _BARE_ANSWER.fullmatch(text)):
+        task.answers[asked[1]] = bare[1]
     task.turns.append(text)
     task.turn_start = len(task.exchanges)
