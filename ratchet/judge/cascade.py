@@ -1,0 +1,128 @@
+"""The models that judge what code cannot, cheapest first."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import structlog
+
+from ratchet.compare.criteria import Criterion
+from ratchet.config.purposes import ModelPurpose
+from ratchet.config.settings import Settings
+from ratchet.judge import prompts
+from ratchet.judge.answers import A, Extraction, Narrative, Ruling, Screening
+from ratchet.judge.costs import TierCosts
+from ratchet.judge.excerpt import MAX_CHARS, excerpt
+from ratchet.judge.extract import borne_out, describe_run
+from ratchet.judge.fence import fenced, one_line
+from ratchet.judge.narrative import trusted
+from ratchet.judge.opinion import Opinion, Pair, Tier, Vote, settle
+from ratchet.judge.request import Question
+from ratchet.judge.structured import Asker, JudgeError
+from ratchet.judge.transcript import Stretch, align, entries, shows_difference
+from ratchet.providers.router import ModelChoice
+from ratchet.proxy.client import Completion, ModelClient
+from ratchet.wire.conversation import Message
+from ratchet.wire.errors import ApiError
+from ratchet.wire.usage import Usage
+
+__all__ = ["Judges", "Opinion", "Pair"]
+
+MAX_CRITERIA_CHARS = 20_000
+MAX_QUOTES = 3
+MAX_NARRATED_FACTS = 30
+
+_TIERS: dict[Tier, str] = {"screen": prompts.SCREEN, "check": prompts.CHECK, "adjudicate": prompts.ADJUDICATE}
+
+log = structlog.get_logger()
+
+
+class Judges:
+    """Tasks of one event loop may share it. `costs` covers its whole life, so make one for each verdict."""
+
+    def __init__(
+        self, client: ModelClient, choices: Mapping[ModelPurpose, ModelChoice], settings: Settings
+    ) -> None:
+        self._client = client
+        self._choices = choices
+        self._asker = Asker(client, choices, settings)
+        self.costs = TierCosts()
+
+    async def judge(self, pair: Pair) -> Opinion:
+        stretches = align(pair.golden, pair.replay)
+        if all(stretch.both for stretch in stretches):
+            return Opinion("same", "The agent said and did the same in both runs.")
+        criteria = "".join(fenced("criterion", text) + "\n" for text in pair.criteria)
+        if len(criteria) > MAX_CRITERIA_CHARS:
+            return Opinion(
+                "error", f"The prose criteria are over {MAX_CRITERIA_CHARS:,} characters. Shorten them."
+            )
+        shown = excerpt(stretches)
+        calls: list[Completion] = []
+        votes: tuple[Vote, ...] = ()
+        try:
+            for tier in _TIERS:
+                votes += (await self._vote(tier, criteria + shown.text, stretches, calls.append),)
+                if opinion := settle(votes):
+                    break
+        except JudgeError as error:
+            return Opinion("error", str(error), votes=votes, capped=error.capped)
+        finally:
+            if calls:
+                self.costs = self.costs.with_pair(self._ultra_cost(calls[-1]))
+        assert opinion, "the adjudicator's vote settles every pair"
+        if opinion.outcome in ("same", "improved") and not shown.has_all_differences:
+            reason = f"The runs differ in more than the {MAX_CHARS:,} characters that the judges read."
+            return Opinion("error", f"{reason} Compare them yourself, or bless a shorter run.", votes=votes)
+        return opinion
+
+    async def narrate(self, decision: str, facts: Sequence[str]) -> str | None:
+        shown = [one_line(fact, 500) for fact in facts[:MAX_NARRATED_FACTS]]
+        data = "\n".join([fenced("decision", decision), *(fenced("fact", fact) for fact in shown)])
+        try:
+            answer = await self._ask(Question("narrative", prompts.NARRATE, data), Narrative)
+        except JudgeError as error:
+            log.info("no narrative", cause=str(error))
+            return None
+        return trusted(answer.text, decision, shown)
+
+    async def extract(self, messages: Sequence[Message], skill_texts: Sequence[str]) -> list[Criterion]:
+        """Empty, with a warning logged, when the model fails: a golden is still of use without these."""
+        run = entries(messages)
+        question = Question("extract", prompts.EXTRACT, describe_run(run, skill_texts))
+        try:
+            return borne_out(await self._ask(question, Extraction), run)
+        except JudgeError as error:
+            log.warning("no prose criteria were derived", cause=str(error))
+            return []
+
+    async def _vote(
+        self, tier: Tier, data: str, stretches: Sequence[Stretch], on_call: Callable[[Completion], None]
+    ) -> Vote:
+        question = Question(tier, _TIERS[tier], data)
+        answer: Screening | Ruling
+        if tier == "screen":
+            answer, quotes = await self._ask(question, Screening, on_call), []
+        else:
+            answer = await self._ask(question, Ruling, on_call)
+            quotes = [one_line(q, 300) for q in answer.quotes[:10] if shows_difference(q, stretches)]
+        reason = one_line(answer.reason, 500) or "No reason given."
+        return Vote(tier, self._choices[tier].model, answer.verdict, reason, tuple(quotes[:MAX_QUOTES]))
+
+    async def _ask(
+        self, question: Question, shape: type[A], on_call: Callable[[Completion], None] = lambda _: None
+    ) -> A:
+        def count(completion: Completion) -> None:
+            self.costs = self.costs.with_call(question.purpose, completion.cost, cached=completion.cached)
+            on_call(completion)
+
+        return await self._asker.ask(question, shape, count)
+
+    def _ultra_cost(self, last_call: Completion) -> int:
+        """The highest tier's tokens at the adjudicator's price. What a cache answered is free either way."""
+        choice, used = self._choices.get("adjudicate"), last_call.reply.usage
+        if last_call.cached or not choice or not used:
+            return last_call.cost
+        usage = Usage(input=used.total_input, output=used.total_output)
+        try:
+            return self._client.price(choice.dialect, choice.model, "adjudicate", usage)
+        except ApiError:
+            return last_call.cost

@@ -1,0 +1,80 @@
+"""Gets an answer that fits a schema out of any model, or says why not."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+
+from ratchet.config.purposes import ModelPurpose
+from ratchet.config.settings import Settings
+from ratchet.judge.answers import A, read_answer
+from ratchet.judge.fence import one_line
+from ratchet.judge.request import Question, modes_for, output_limit, write_request
+from ratchet.providers.router import ModelChoice
+from ratchet.proxy.client import Completion, ModelClient
+from ratchet.wire.errors import ApiError
+
+MAX_PARALLEL_CALLS = 8
+# Added for the retry of an answer that was cut off, as when a model thinks although told not to.
+EXTRA_OUTPUT_TOKENS = 4000
+
+_CAP_CODES = ("budget_exceeded", "budget_busy")
+
+
+class JudgeError(Exception):
+    def __init__(self, message: str, *, capped: bool = False) -> None:
+        super().__init__(one_line(message, 700))
+        self.capped = capped
+
+
+class Asker:
+    def __init__(
+        self, client: ModelClient, choices: Mapping[ModelPurpose, ModelChoice], settings: Settings
+    ) -> None:
+        self._client = client
+        self._choices = choices
+        self._settings = settings
+        self._modes = {purpose: modes_for(choice) for purpose, choice in choices.items()}
+        self._slots = asyncio.Semaphore(MAX_PARALLEL_CALLS)
+
+    async def ask(self, question: Question, shape: type[A], on_call: Callable[[Completion], None]) -> A:
+        """Raises JudgeError. `on_call` hears of every call that was answered, usable or not."""
+        purpose = question.purpose
+        if self._settings.ratchet_judges == "off":
+            raise JudgeError("The judges are off. Set RATCHET_JUDGES=on.")
+        if purpose not in self._choices:
+            raise JudgeError(f"There is no {purpose} model. Add [models.{purpose}] to ratchet.toml.")
+        model, extra = self._choices[purpose].model, 0
+        for fresh in (False, True):
+            try:
+                async with self._slots:
+                    completion = await self._complete(question, shape, extra, fresh=fresh)
+            except ApiError as error:
+                message = f"The {purpose} model {model} could not be called: {error.message}"
+                raise JudgeError(message, capped=error.code in _CAP_CODES) from None
+            on_call(completion)
+            try:
+                return read_answer(completion.reply, shape)
+            except ValueError as error:
+                fault = one_line(str(error), 300)
+            extra = EXTRA_OUTPUT_TOKENS if completion.reply.truncated else 0
+        raise JudgeError(
+            f"The {purpose} model {model} failed twice; its last answer {fault}. "
+            f"Try again, or name another model in [models.{purpose}]."
+        )
+
+    async def _complete(self, question: Question, shape: type[A], extra: int, *, fresh: bool) -> Completion:
+        purpose = question.purpose
+        choice = self._choices[purpose]
+        modes, limit = self._modes[purpose], output_limit(purpose, choice, self._settings) + extra
+        while True:
+            body = write_request(question, shape, choice, modes[0], limit)
+            try:
+                completion = await self._client.complete(choice.dialect, body, purpose, fresh=fresh)
+            except ApiError as error:
+                # Some self-hosted servers say 422 for a field that they do not know.
+                if len(modes) == 1 or error.status not in (400, 422) or error.code == "model_unpriced":
+                    raise
+                modes = modes[1:]
+            else:
+                # Only a success shows that the mode was at fault, and not, say, the prompt's length.
+                self._modes[purpose] = min(self._modes[purpose], modes, key=len)
+                return completion
