@@ -35,7 +35,8 @@ def write_request(conversation: Conversation) -> Json:
             items += _write_result(message, result_types.get(message.tool_call_id, "function_call_output"))
         else:
             native = message.native or {}
-            items.append(native.get("item") or {"role": message.role, "content": _content(message), **native})
+            directive = None if message.parts else as_object(native.get("item"))
+            items.append(directive or {"role": message.role, "content": _content(message), **native})
     body["input"] = [item for item in items if not _needs_store(item)]
     # Without this, the model would lose its reasoning between one tool call and the next.
     if any(kind_of(item) == "reasoning" and not item.get("content") for item in items):
