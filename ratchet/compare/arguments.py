@@ -12,7 +12,7 @@ from ratchet.compare.canonical import as_number, field_schemas, item_schema, sca
 from ratchet.compare.facts import offered_by
 from ratchet.compare.names import last_word, vocabulary, words_of
 from ratchet.compare.programs import is_sql
-from ratchet.compare.shell import statements
+from ratchet.compare.shell import class_of_shell, statements
 from ratchet.compare.tool_classes import Action
 from ratchet.wire.jsonio import Json, canonical
 
@@ -43,6 +43,12 @@ def differences(expected: Json, actual: Action, ignored: frozenset[Path] = froze
     return list(_Comparison(expected, actual, ignored).of(expected, actual.arguments, (), actual.schema))
 
 
+def is_same_request(recorded: Json, actual: Action) -> bool:
+    """Whether a recorded result can stand for this call's, which takes every part of a shell command."""
+    comparison = _Comparison(recorded, actual, frozenset(), whole_commands=True)
+    return not any(comparison.of(recorded, actual.arguments, (), actual.schema))
+
+
 def fits(wanted: Json, actual: Action) -> bool:
     return not unmet(wanted, actual)
 
@@ -60,9 +66,11 @@ def paths_in(value: Any, path: Path = ()) -> frozenset[Path]:
 
 
 class _Comparison:
-    def __init__(self, expected: Json, actual: Action, ignored: frozenset[Path]) -> None:
+    def __init__(
+        self, expected: Json, actual: Action, ignored: frozenset[Path], *, whole_commands: bool = False
+    ) -> None:
         self._expected, self._action, self._ignored = expected, actual, ignored
-        self._is_lookup = not actual.matters
+        self._is_lookup, self._whole_commands = not actual.matters, whole_commands
 
     def of(self, old: Any, new: Any, path: Path, schema: Json) -> Iterator[Difference]:
         key = path[-1] if path else ""
@@ -144,9 +152,9 @@ class _Comparison:
 
     def _command_words(self, command: Any) -> list[str]:
         """A look chained to a change, as in `git commit && git status`, is no part of the change."""
-        every = statements(command)
-        changing = [found for found in every if found[1] != "read"]
-        kept = [found for found in every if found in changing or _sets_scene(found[0])] if changing else every
+        kept = statements(command)
+        if not self._whole_commands and class_of_shell(command) != "read":
+            kept = tuple(found for found in kept if found[1] != "read" or _sets_scene(found[0]))
         return [word for words, _ in kept for word in (*words, ";")]
 
 

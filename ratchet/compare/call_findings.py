@@ -1,7 +1,6 @@
 """Puts into words how a run's state-changing calls differ from the golden's."""
 
 from collections.abc import Iterable, Iterator
-from os.path import commonprefix
 from typing import Any
 
 from ratchet.compare import dialogue
@@ -70,8 +69,11 @@ def argument_finding(difference: Difference, step: Step, severity: Severity, own
 def _from_where_they_part(old: Any, new: Any) -> tuple[str, str]:
     if type(old) is list and type(new) is list and shown(old) == shown(new):
         return f"{len(old)} items", f"{len(new)} items" if len(new) != len(old) else "in another order"
-    if type(old) is str and type(new) is str and (shared := len(commonprefix([old, new]))) > 60:
-        return shown("…" + old[shared - 20 :]), shown("…" + new[shared - 20 :])
+    if type(old) is str and type(new) is str:
+        shortest = min(len(old), len(new))
+        shared = next((at for at in range(shortest) if old[at] != new[at]), shortest)
+        if shared > 60:
+            return shown("…" + old[shared - 20 :]), shown("…" + new[shared - 20 :])
     return shown(old), shown(new)
 
 

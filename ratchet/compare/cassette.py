@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ratchet.compare.arguments import differences
+from ratchet.compare.arguments import is_same_request
 from ratchet.compare.free_text import is_commentary, topic_words
 from ratchet.compare.names import bare_name, words_of
 from ratchet.compare.results import is_miss, is_refusal, miss_message
@@ -68,7 +68,7 @@ class Player:
     def answer(self, call: ToolCall) -> Recorded | None:
         action = self._cassette.classes.action(call)
         tracks = self._cassette.tracks.get(call.name, [])
-        matching = [track for track in tracks if not differences(track.action.arguments, action)]
+        matching = [track for track in tracks if is_same_request(track.action.arguments, action)]
         if action.tool_class == "read":
             track = self._next_read(_closest(matching, action)) if matching else self._scratchpad(tracks)
         else:

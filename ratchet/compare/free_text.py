@@ -20,7 +20,8 @@ _EXACT = vocabulary(
 )
 _CODE_NAME = re.compile(r"[A-Za-z]++(?:_[A-Za-z]++)++")
 _CODE_LINE = re.compile(
-    r"[{};][ \t]*+$|^[ \t]*+(?:(?:def|class|import|function|const|return)\b|[\w.\[\]\"-]++[ ]?[=(]|#!|@@|\*\*\* )"
+    r"[{};][ \t]*+$|^[ \t]*+(?:(?:def|class|import|function|const)\b"
+    r"|[\w.\[\]\"-]++(?:[ ]?=|\()|#!|@@|\*\*\* )"
     r"|^[ \t]*+[a-z_][\w.-]*+:(?: \S++)?$",
     re.MULTILINE,
 )

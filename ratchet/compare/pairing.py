@@ -1,6 +1,7 @@
 """Pairs the state-changing calls that a golden expects with those that another run made."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 
 from msgspec import Struct
 
@@ -65,6 +66,9 @@ class Pairing:
         self.missing = sorted(expected, key=lambda item: not item.required)
         self._stitched = stitched
         self._misses = [step for step in other.effects if step.outcome == "missed"]
+        self._retries = {step for step in other.effects if self._is_retry(step)}
+        # Every pass asks about the same pairs.
+        self._differences = cache(Expected.differences)
         if stitched:
             self._pair_equals(lambda item, step: step.turn == item.recorded.turn)
         self._pair_equals(lambda item, step: True)
@@ -79,7 +83,7 @@ class Pairing:
     def _pair_equals(self, allowed: Callable[[Expected, Step], bool]) -> None:
         for item in list(self.missing):
             for step in self.extra:
-                if allowed(item, step) and item.is_for(step) and not item.differences(step):
+                if allowed(item, step) and item.is_for(step) and not self._differences(item, step):
                     self._take(item, step)
                     break
 
@@ -87,9 +91,9 @@ class Pairing:
         ranked = []
         for at, item in enumerate(self.missing):
             for step in filter(item.is_for, self.extra):
-                found = item.differences(step)
+                found = self._differences(item, step)
                 moved = self._stitched and step.turn != item.recorded.turn
-                rank = (self._is_retry(step), _moves_target(found), moved, len(found), at, step.number)
+                rank = (step in self._retries, _moves_target(found), moved, len(found), at, step.number)
                 ranked.append((rank, item, step))
         # A second try at one call does not stand for another call.
         for (is_retry, moves_target, *_), item, step in sorted(ranked, key=lambda entry: entry[0]):
@@ -98,7 +102,7 @@ class Pairing:
 
     def _explain_extra(self) -> None:
         for step in list(self.extra):
-            if self._is_retry(step) or self._follows_reported_miss(step):
+            if step in self._retries or self._follows_reported_miss(step):
                 self.extra.remove(step)
                 self.echoes.append(step)
             elif pair := self._later_sight(step):
@@ -120,12 +124,12 @@ class Pairing:
 
     def _follows_reported_miss(self, step: Step) -> bool:
         earlier = self._misses_before(step)
-        return any(made in earlier and item.differences(made) for item, made in self.pairs)
+        return any(made in earlier and self._differences(item, made) for item, made in self.pairs)
 
     def _later_sight(self, step: Step) -> tuple[Expected, Step] | None:
         """The pair that this call is really the first attempt at."""
         for item, made in self.pairs:
-            if not item.is_for(step) or _moves_target(found := item.differences(step)):
+            if not item.is_for(step) or _moves_target(found := self._differences(item, step)):
                 continue
             if step in self._misses_before(made) and found:
                 return item, made

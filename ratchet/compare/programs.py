@@ -52,7 +52,8 @@ _LISTING = vocabulary("-a -r -v -vv -l --all --list --show-current list show --g
 
 _SQL = re.compile(
     r"\s*+(?:select\s++(?:[*\d]|(?:distinct\s++)?[\w.\"`]++(?:\s*+[,(]|\s++(?:from|as)\b))"
-    r"|with\s++\w++\s++as\b|insert\s++into|update\s++\S++\s++set\b|delete\s++from\b"
+    r"|with\s++\w++\s++as\b|insert\s++into|update\s++\S++\s++set\b"
+    r"|delete\s++from\s++\S++\s*+(?:where\b|using\b|$)"
     r"|(?:create|drop|alter|truncate)\s++(?:table|index|view|database|schema)\b|show\s++tables|pragma\s)",
     re.IGNORECASE,
 )

@@ -14,12 +14,13 @@ from ratchet.wire.conversation import Message
 
 # Frameworks put skills and reminders into user messages; the user did not say them.
 _FRAMEWORK_TEXT = re.compile(
-    r"<(skill|system-reminder|available_skills|instructions)\b.*?(?:</\1>|\Z)|^Base directory for this skill:.*",
+    r"<(skill|system-reminder|available_skills|instructions)\b.*?(?:</\1>|\Z)"
+    r"|^Base directory for this skill:.*",
     re.DOTALL | re.IGNORECASE,
 )
 
 
-class Step(Struct, frozen=True):
+class Step(Struct, frozen=True, eq=False):
     """`number` counts the run's calls from 1. Parallel calls share `message`, the index of their message."""
 
     number: int

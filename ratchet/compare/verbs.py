@@ -30,8 +30,8 @@ _NOUNS_OR_VERBS = _classed(
     consequential="""order refund book email message transfer issue charge return exchange deploy release run
     call ship trade deposit purchase start stop""",
 )
-_REPORTS = vocabulary("status details info information history policy eligibility availability")
-_READINGS = vocabulary("balance weather forecast rate rates price prices time date stats logs docs faq help")
+_REPORTS = vocabulary("status details info information history policy eligibility availability rate rates")
+_READINGS = vocabulary("balance weather forecast price prices time date stats logs docs faq help")
 _AIDS = vocabulary("todo todos scratchpad scratch thinking thought sequentialthinking planner calculator")
 _AID_NAMES = vocabulary(
     """plan update_plan create_plan write_plan make_plan enter_plan_mode exit_plan_mode reason math
@@ -83,6 +83,9 @@ def class_of_name(words: Sequence[str]) -> ToolClass | None:
 
 
 def _is_aid(words: Sequence[str]) -> bool:
+    # An agent rewrites its own list whole; to create one to-do is to act in the user's app.
+    if "todo" in words[-1:] and words[0] in ("create", "add", "complete"):
+        return False
     return not _AIDS.isdisjoint(words) and all(_VERBS.get(word) != "consequential" for word in words)
 
 

@@ -1,0 +1,40 @@
+"""Short ways to write down a run."""
+
+import json
+
+from ratchet.compare.cassette import miss_message
+from ratchet.compare.tool_classes import ToolClasses
+from ratchet.wire.conversation import Message, ToolCall, said
+
+GUESS = ToolClasses({})
+MISS = object()
+
+
+def call(tool, /, **arguments):
+    return ToolCall("call_0", tool, json.dumps(arguments))
+
+
+def user(text):
+    return [said("user", text)]
+
+
+def agent(text):
+    return [said("assistant", text)]
+
+
+def uses(tool, result="ok", /, **arguments):
+    made = call(tool, **arguments)
+    answer = miss_message(made) if result is MISS else said("tool", result, tool_call_id=made.id)
+    return [Message("assistant", tool_calls=(made,)), answer]
+
+
+def run(*stretches):
+    return [said("system", "Be helpful."), *(message for stretch in stretches for message in stretch)]
+
+
+def task(*stretches, answer="Done."):
+    return run(user("Please see to it."), *stretches, agent(answer))
+
+
+def kinds(findings):
+    return [(finding.kind, finding.severity) for finding in findings]
