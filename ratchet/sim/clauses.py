@@ -25,7 +25,7 @@ def pattern(source: str) -> re.Pattern[str]:
 
 _TELL_VERBS = (
     "tell|inform|notify|let|reply|respond|answer|say|mention|include|state|report|give|explain|quote|share"
-    "|show|provide|remind|confirm|summari[sz]e|list|end|finish|close|sign off|apologi[sz]e|advise|decline"
+    "|make sure|ensure|telling|show|provide|remind|confirm|summari[sz]e|list|end|finish|close|sign off|apologi[sz]e|advise|decline"
 )
 _CALL_VERBS = "call|use|run|invoke|look|send|issue|create|open|fetch|check|log|record|convert|ask|stop"
 _NEXT_CLAUSE = pattern(
@@ -40,7 +40,7 @@ LEAD_IN = pattern(
 _TELL = pattern(
     rf"(?:(?:the|your|every) (?:final )?(?:reply|answer|response) (?:must|should|has to) (?:\w+)"
     rf"|(?:{_TELL_VERBS})(?: back)?(?: to)?(?: them| (?:the|our) (?:customer|user|client|caller|guest|employee"
-    rf"|requester|travell?er|engineer|member|shopper|buyer)\b(?!'| id| name| email))?(?: know)?)"
+    rf"|requester|travell?er|engineer|member|shopper|buyer)\b(?!'| id| name| email))?(?: knows?)?)"
     rf"(?: with| of| about| by \w+ing)?:?(?: (.+))?$"
 )
 CONSENT = pattern(
@@ -57,13 +57,20 @@ _DEFINITIONS = (
     pattern(r"(?:work out|calculate|compute) (.{1,40}?)(?: as|:| =|, which is) (.+)"),
     pattern(r"([\w' -]{1,40}?)(?: (?:is|are|equals|will be|should be|must be) |: | ?= ?)(.+)"),
 )
-# "The id from `lookup`" says where a value is, and asks for no second call.
 _SOURCES = (" from ", "returned by ", "instead of ", "rather than ", "result of ", " not ")
-_DESCRIPTION = pattern(r"(?:the )?⟦[^⟧]+⟧(?: tool)? (?:is|returns|gives|takes|can|will|\w+s (?:the|an?))\b")
+_DESCRIPTION = pattern(
+    r"(?:the )?⟦[^⟧]+⟧(?: tool)?(?:: | [-\u2013\u2014] | (?:is|can|will|returns|\w+s (?:the|an?))\b)"
+    r"|you have\b(?! to)|(?:the |your |available )*tools\b|this skill\b"
+)
+_BEFORE = pattern(r"before [^,]*, ")
 _REVERSED = pattern(r"(.+?),? (?:after|once you have) (?!that)(.+)")
 
 
 def read_actions(sentence: str) -> list[Action]:
+    if before := _BEFORE.match(sentence):
+        if CONSENT.search(sentence):
+            return [Action("confirm", sentence)]
+        sentence = sentence[before.end() :]
     turned = _REVERSED.fullmatch(sentence)
     if turned and TOOL.search(turned[1]) and TOOL.search(turned[2]):
         sentence = f"{turned[2]}; {turned[1]}"
@@ -83,6 +90,9 @@ def _read_clause(clause: str) -> list[Action]:
     masked = mask_quotes(clause)
     tools = list(TOOL.finditer(masked))
     consent = [Action("confirm", clause)] if CONSENT.search(masked) else []
+    if tools and _DESCRIPTION.match(clause):
+        return []
+    tools = [tool for tool in tools if not _is_source(tool)]
     if tools and not (consent and "before" in masked.lower()):
         return consent + _calls(clause, tools)
     if consent:
@@ -97,18 +107,21 @@ def _read_clause(clause: str) -> list[Action]:
         sign = "*" if match[1].lower() == "multiply" else "/"
         return [Action("define", f"{match[2]} {sign} {match[3]}", match[4] or "result")]
     if match := _TELL.match(clause):
-        return [Action("tell", match[1])] if match[1] else []
+        return [Action("tell", TOOL.sub("", match[1]))] if match[1] else []
     for definition in _DEFINITIONS:
         if match := definition.match(clause):
             return [Action("define", match[2], match[1])]
     return []
 
 
+def _is_source(tool: re.Match[str]) -> bool:
+    """As in "the id from `lookup`", which says where a value is and asks for no second call."""
+    before, after = tool.string[: tool.start()], tool.string[tool.end() :]
+    return before.endswith(_SOURCES) or after.startswith((" return", " gave", " gives", " result"))
+
+
 def _calls(clause: str, tools: list[re.Match[str]]) -> list[Action]:
     """Each tool takes the words up to the next one; the first also takes those before it."""
-    if _DESCRIPTION.match(clause):
-        return []
-    tools = [tool for tool in tools if not clause[: tool.start()].endswith(_SOURCES)]
     edges = [0, *(tool.start() for tool in tools[1:]), len(clause)]
     return [
         Action("call", TOOL.sub(",", clause[start:end]), tool[1])

@@ -85,7 +85,7 @@ def _measure(subject: str, bound: str, limit: Decimal, now: Situation) -> tuple[
     found = known.find(name, numeric=True) if name else None
     size = found[1] if found else known.evaluate(subject, numeric=True)
     if size is None:
-        size = known.evaluate("amount", numeric=True)
+        size = known.evaluate("total" if words(subject) else "amount", numeric=True)
     return size or Decimal(0), limit
 
 

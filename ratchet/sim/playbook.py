@@ -20,6 +20,7 @@ _OTHERWISE = pattern(
     r"(?:otherwise|else|if not|if it is not(?=,)|if it isn't(?=,)|failing that|in all other cases)\b[,:]? ?"
 )
 _INNER_OTHERWISE = pattern(r"[;,] (?:and |or )?(?=(?:otherwise|else|if not)\b)")
+_LOOKS_BACK = pattern(r"(?:after|once)\b")
 _NEVER = pattern(r"(?:you )?(?:never|do not|don't|must not|must never|should not|should never|avoid) (.+)")
 _RATE = re.compile(
     r"\b(?:1|[Oo]ne) ([A-Z]{3}) (?:=|is worth|is|equals|buys) (\d{1,9}(?:\.\d{1,9})?) ([A-Z]{3})\b"
@@ -160,6 +161,8 @@ class _Reader:
             steps[-1] = replace(
                 steps[-1], action=replace(call, text=f"{call.text}, {action.name} {action.text}")
             )
+        if action.kind == "call" and _LOOKS_BACK.match(action.text) and action.name in _called(steps):
+            return
         if action.kind == "define" and not step.guards:
             self.book.definitions.append(action)
         elif action.kind == "confirm" and not step.guards and (not step.numbered or TOOL.search(action.text)):
@@ -174,8 +177,11 @@ def _guard(opening: str, text: str) -> tuple[Condition, bool]:
 
 def _in_order(steps: list[Step]) -> list[Step]:
     """Beside a numbered procedure, a conditional note means the same wherever on the page it stands."""
-    if not any(step.numbered and step.action.kind == "call" for step in steps):
+    numbered = _called([step for step in steps if step.numbered])
+    if not numbered:
         return steps
+    # An introduction may name a tool that the procedure calls, without asking for another call.
+    steps = [step for step in steps if step.numbered or step.guards or step.action.name not in numbered]
     notes = [step for step in steps if step.guards and not step.numbered]
     urgent = {step.guards[0][0] for step in notes if step.action.kind in ("stop", "define", "confirm")}
     procedure = [step for step in steps if step.numbered or not step.guards]
@@ -186,6 +192,10 @@ def _in_order(steps: list[Step]) -> list[Step]:
         *procedure[first_write:],
         *(step for step in notes if step.guards[0][0] not in urgent),
     ]
+
+
+def _called(steps: list[Step]) -> set[str]:
+    return {step.action.name for step in steps[:MAX_ENTRIES] if step.action.kind == "call"}
 
 
 def _writes(step: Step) -> bool:

@@ -8,6 +8,7 @@ from ratchet.sim.prose import TOOL
 from ratchet.sim.words import only_reads, plain_words, short_name, words
 
 _CONDITION = pattern(r"\b(if|when|unless|for|on|that|whose)\b")
+_SEQUENCE = pattern(r"\b(?:before|until|without|twice|again|more than once)\b")
 _SECRET = pattern(r"(?:mention|reveal|share|disclose|include|show|quote|state|give|tell|repeat)\w* (.+)")
 _EMPTY = words("call run invoke tool yourself circumstances under directly")
 _ANY_WRITE = words("change write act action anything proceed continue go do make")
@@ -16,7 +17,8 @@ _ANY_WRITE = words("change write act action anything proceed continue go do make
 def forbids(rule: str, tool: str, now: Situation) -> bool:
     """`rule` is what follows "never"."""
     rule = rule.partition("; ")[0]
-    if not _concerns(rule, tool):
+    # The steps themselves already say what comes before what.
+    if _SEQUENCE.search(rule) or not _concerns(rule, tool):
         return False
     rest = TOOL.sub("", rule)
     if joint := _CONDITION.search(rest):

@@ -12,7 +12,8 @@ from ratchet.wire import openai_common, validate
 from ratchet.wire.conversation import Conversation, Message
 from ratchet.wire.dialect import Dialect, Reply, read_request
 from ratchet.wire.dialects import DIALECTS
-from ratchet.wire.errors import ApiError
+from ratchet.wire.embeddings import write_vectors
+from ratchet.wire.errors import ApiError, bad_request
 from ratchet.wire.jsonio import Json, dumps
 from ratchet.wire.usage import Usage
 
@@ -49,7 +50,7 @@ class Simulator:
                 return _json({"input_tokens": _input_tokens(read_request(dialect, body), body)})
             if dialect.name == "embeddings":
                 dialect.demand(body)
-                return _json(_embed(body))
+                return _json(_embed([str(each) for each in dialect.turns(body)], body))
             return self._converse(dialect, body)
         except ApiError as error:
             return _json(dialect.write_error(error), error.status)
@@ -106,11 +107,9 @@ def _input_tokens(conversation: Conversation, body: Json) -> int:
     return min(tokens.count_input(conversation), len(dumps(body)))
 
 
-def _embed(body: Json) -> Json:
-    from ratchet.wire.embeddings import write_vectors
-
-    given = body["input"]
-    texts = [str(each) for each in (given if type(given) is list and type(given[0]) is not int else [given])]
+def _embed(texts: list[str], body: Json) -> Json:
+    if len(texts) > vectors.MAX_INPUTS:
+        raise bad_request("input", f"a list of at most {vectors.MAX_INPUTS:,} texts")
     size = validate.whole_number(body, "dimensions", 1, vectors.MAX_DIMENSIONS) or vectors.DEFAULT_DIMENSIONS
     usage = Usage(input=max(1, sum(map(tokens.count_text, texts))))
     return write_vectors([vectors.embed(text, size) for text in texts], usage, body)

@@ -7,6 +7,7 @@ from ratchet.sim.words import words
 
 DEFAULT_DIMENSIONS = 256
 MAX_DIMENSIONS = 4096
+MAX_INPUTS = 2048
 
 
 def embed(text: str, dimensions: int) -> list[float]:
