@@ -4,7 +4,7 @@ import re
 from decimal import Decimal
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from ratchet.config.fields import AnyCase, Count, Url, Usd
 from ratchet.config.purposes import ModelPurpose
@@ -20,6 +20,9 @@ Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 # Dollars per million tokens. Beyond these, the figure was meant in another unit.
 LOWEST_RATE = Decimal("0.0001")
 HIGHEST_RATE = 10**6
+
+TOKEN_FACTORY = "tokenfactory"
+TOKEN_FACTORY_KEY = "NEBIUS_TOKEN_FACTORY_KEY"
 
 _USUAL_KEY = {"openai": "OPENAI_API_KEY", "anthropic": "ANTHROPIC_API_KEY", "voyage": "VOYAGE_API_KEY"}
 _NEEDED: dict[Endpoint, tuple[str, ...]] = {
@@ -170,3 +173,12 @@ class ProjectFile(Entry):
     models: dict[ModelPurpose, ModelEntry] = Field(default_factory=dict)
     tools: dict[str, Annotated[ToolClass, AnyCase]] = Field(default_factory=dict)
     skills: SkillsEntry = SkillsEntry()
+
+    @field_validator("providers", mode="before")
+    @classmethod
+    def _token_factory_by_name(cls, tables: Any) -> Any:
+        """The provider that needs no file keeps its URL and key when a table only turns one of its knobs."""
+        table = tables.get(TOKEN_FACTORY) if isinstance(tables, dict) else None
+        if not isinstance(table, dict) or "base_url" in table:
+            return tables
+        return tables | {TOKEN_FACTORY: {"api_key_env": TOKEN_FACTORY_KEY} | table}

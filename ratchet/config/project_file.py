@@ -53,6 +53,8 @@ def _describe(problem: ErrorDetails) -> str:
         return f'{path}: this file never holds a secret. Put the key in .env and write api_key_env = "NAME".'
     if len(place) == 3 and place[0] == "prices" and isinstance(problem["input"], dict):
         return f'{path}: a model name with a dot needs quotes: [prices."{place[1]}.{place[2]}"].'
+    if place[0] == "models" and place[-1] == "pricing":
+        return f'{path}: a price belongs to the model, whatever uses it. Write it under [prices."the-model"].'
     entry = ProjectFile if len(place) == 1 else _ENTRY_OF[place[0]]
     return _unknown(path, str(place[-1]), tuple(entry.model_fields))
 

@@ -63,7 +63,9 @@ def find(price_list: str | None, model: str, now: float, *, generates: bool) -> 
 
 
 def dearest_anthropic(now: float) -> Tariff:
-    known = [_tariff(info, now, "") for info in LISTS["anthropic"].models]
+    # Models from before prompt caching would put the input rate in the place of a cache read.
+    modern = [info for info in LISTS["anthropic"].models if info.get_prices(_moment(now)).cache_read_mtok]
+    known = [_tariff(info, now, "") for info in modern]
     return replace(
         known[0],
         source="the dearest Anthropic rate",
@@ -82,7 +84,7 @@ def _maker(name: str) -> types.Provider | None:
 
 
 def _is_same_model(name: str, info: types.ModelInfo) -> bool:
-    """The library matches by prefix, which takes a dearer sibling for the model. Only a version may differ."""
+    """The library matches by prefix, so it takes a dearer sibling for the model. Only versions may differ."""
     stem = _stem(name)
     return stem == _stem(info.id) or any(
         _stem(text) == stem if literal else text.endswith("$") and re.search(text, name)

@@ -42,7 +42,7 @@ class Fit:
             body[self.chat_limit_field] = limit
             if demand.stream and self.stream_usage:
                 body["stream_options"] = as_object(body.get("stream_options")) | {"include_usage": True}
-        else:
+        elif demand.output_limit is None:
             body["max_tokens" if self.dialect == "messages" else "max_output_tokens"] = limit
         demand.output_limit = limit
         if self.cache_hints and _mark_system_prompt(body) and demand.cache_write == "none":

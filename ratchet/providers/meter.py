@@ -42,7 +42,7 @@ class Meter:
     ) -> None:
         entry = provider.entry
         self.tariff = tariff
-        self._provider = provider.name
+        self._provider = provider
         self._account = account
         self._model = model
         self._tariff_of = tariff_of
@@ -95,7 +95,8 @@ class Meter:
             if named and tier not in tariff.tiers:
                 raise self._unpriced_tier(model, tier)
             bands += _bands_of(tariff, tier)
-        output_tokens = (demand.output_limit or 0) * demand.choices
+        input_tokens *= demand.attempts
+        output_tokens = (demand.output_limit or 0) * demand.choices * demand.attempts
         most = 0
         for above, rates in bands:
             if above and input_tokens <= above:
@@ -147,7 +148,10 @@ class Meter:
         """The model that the reply names, or else every one that might have answered."""
         tariffs = {name: self._tariff_of(name) for name in demand.fallback_models}
         tariffs[self._model] = self.tariff
-        return (tariffs[usage.model],) if usage.model in tariffs else tuple(tariffs.values())
+        # Where a model declined and another answered, the counts are of both.
+        if usage.model in tariffs and not usage.unmetered_tools:
+            return (tariffs[usage.model],)
+        return tuple(tariffs.values())
 
     def _learn(self, demand: Demand, usage: Usage) -> None:
         """An account's dearer default overruns one reservation; later calls reserve for it."""
@@ -158,12 +162,13 @@ class Meter:
             self._account.region = usage.region
 
     def _unbounded(self, demand: Demand) -> ApiError:
+        caution = "" if self._provider.in_file else "\n\nThat also makes RATCHET_UPSTREAM default to live."
         return ApiError(
             400,
             "cost_unbounded",
             f"The cost of {', '.join(dict.fromkeys(demand.unbounded))[:200]} has no upper bound, so Ratchet "
             "cannot reserve for it. Remove it, or set aside a fixed amount for each such call in "
-            f"ratchet.toml:\n\n[providers.{self._provider}]\nunbounded_reserve_usd = 0.50",
+            f"ratchet.toml:\n\n[providers.{self._provider.name}]\nunbounded_reserve_usd = 0.50{caution}",
         )
 
     def _unpriced_tier(self, model: str, tier: str) -> ApiError:
@@ -171,7 +176,7 @@ class Meter:
         return ApiError(
             400,
             "model_unpriced",
-            f"Ratchet has no price for {model!r} at this `{field}`. Leave `{field}` out, or give its multiple "
+            f"Ratchet has no price for {model!r} at this `{field}`. Leave that out, or give its multiple "
             f"of the standard price in ratchet.toml:\n\n{price_lines(model)}\n"
             f"tier_multipliers = {{ {shown} = ... }}",
             param=field,

@@ -5,11 +5,9 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from urllib.parse import urlsplit
 
-from ratchet.config.entries import Kind, ProviderEntry
+from ratchet.config.entries import TOKEN_FACTORY, TOKEN_FACTORY_KEY, Kind, ProviderEntry
 from ratchet.config.load import Config
 from ratchet.wire.conversation import DialectName
-
-TOKEN_FACTORY_KEY = "NEBIUS_TOKEN_FACTORY_KEY"
 
 _DIALECTS: dict[Kind, tuple[DialectName, ...]] = {
     "openai": ("chat", "responses", "embeddings"),
@@ -27,6 +25,7 @@ class Provider:
     # Either may hold a secret.
     url: str = field(repr=False)
     key: str | None = field(repr=False)
+    in_file: bool
 
     @property
     def host(self) -> str:
@@ -70,21 +69,26 @@ class Provider:
 
 def providers_of(config: Config) -> tuple[Provider, ...]:
     """Those in ratchet.toml, in its order, or else Token Factory."""
-    entries = config.file.providers or {
-        "tokenfactory": ProviderEntry(
-            base_url=config.settings.nebius_tf_base_url, api_key_env=TOKEN_FACTORY_KEY
-        )
-    }
+    entries = config.file.providers or {TOKEN_FACTORY: ProviderEntry(api_key_env=TOKEN_FACTORY_KEY)}
     providers = []
     for name, entry in entries.items():
         key = config.variable(entry.api_key_env) if entry.api_key_env else None
-        providers.append(Provider(name, entry, entry.base_url or _usual_url(entry, key), key))
+        url = entry.base_url or _usual_url(config, entry, key)
+        providers.append(Provider(name, entry, url, key, in_file=name in config.file.providers))
     return tuple(providers)
 
 
-def _usual_url(entry: ProviderEntry, key: str | None) -> str:
+def is_own_proxy(url: str, port: int, proxy_url: str) -> bool:
+    parts = urlsplit(url)
+    local = parts.hostname in ("127.0.0.1", "localhost", "::1", "0.0.0.0") and parts.port == port
+    return local or (bool(proxy_url) and url.rstrip("/") == proxy_url.rstrip("/"))
+
+
+def _usual_url(config: Config, entry: ProviderEntry, key: str | None) -> str:
     region = entry.region
     match entry.kind, entry.endpoint:
+        case "openai", _ if entry.api_key_env == TOKEN_FACTORY_KEY:
+            return config.settings.nebius_tf_base_url
         case "openai", _:
             return "https://api.openai.com/v1"
         case "voyage", _:

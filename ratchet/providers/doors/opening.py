@@ -9,7 +9,7 @@ from ratchet.config.load import Config
 from ratchet.config.secrets import scrub_urls, scrub_values
 from ratchet.providers.doors.door import Door, LocalResponse, read_up_to
 from ratchet.providers.doors.keyed import AnthropicDoor, OpenAiDoor
-from ratchet.providers.provider import Provider
+from ratchet.providers.provider import Provider, is_own_proxy
 from ratchet.providers.upstream import BrokenError, NotSentError, Response, Transport
 from ratchet.wire.jsonio import Json
 
@@ -57,6 +57,12 @@ class LiveDoor:
 
     def _build(self) -> Door:
         provider, endpoint = self._provider, self._provider.entry.endpoint
+        settings = self._config.settings
+        if is_own_proxy(provider.url, settings.ratchet_proxy_port, settings.ratchet_proxy_url):
+            raise UserError(
+                f"The provider {provider.name} points at Ratchet's own proxy, so calls would go in a circle. "
+                "Give it the provider's own URL, or move the proxy with RATCHET_PROXY_PORT."
+            )
         if provider.entry.kind != "anthropic":
             return OpenAiDoor(provider, self._transport)
         if endpoint in ("direct", "proxy"):

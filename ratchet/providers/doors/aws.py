@@ -1,0 +1,136 @@
+"""Claude through AWS: Bedrock, and Claude Platform on AWS. botocore finds the credentials and signs."""
+
+import asyncio
+import base64
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote
+
+from botocore.auth import SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.credentials import Credentials
+from botocore.exceptions import BotoCoreError, ClientError
+from botocore.session import Session
+
+from ratchet.config.errors import UserError
+from ratchet.config.load import Config
+from ratchet.config.secrets import scrub_urls
+from ratchet.providers.doors.door import (
+    BASE_HEADERS,
+    LocalResponse,
+    anthropic_headers,
+    cloud_version,
+    read_up_to,
+    url_below,
+)
+from ratchet.providers.doors.eventstream import EventStreamResponse
+from ratchet.providers.doors.keyed import key_header
+from ratchet.providers.provider import Provider
+from ratchet.providers.upstream import BrokenError, Response, Transport
+from ratchet.wire.jsonio import Json, as_object, dumps, loads
+
+# A refresh that fails close to expiry is a RuntimeError.
+_CREDENTIAL_ERRORS = (BotoCoreError, ClientError, RuntimeError, OSError, ValueError)
+
+
+class _AwsDoor:
+    service: str
+
+    def __init__(self, provider: Provider, config: Config, transport: Transport) -> None:
+        self._provider = provider
+        self._config = config
+        self._transport = transport
+        self._key: dict[str, str] = {}
+        self._credentials: Any = None
+
+    async def open(self) -> None:
+        self._key = key_header(self._provider, "bearer")
+        if not self._key:
+            await asyncio.to_thread(self._frozen_credentials)
+
+    async def _post(self, url: str, headers: dict[str, str], payload: bytes) -> Response:
+        # Signing may refresh the credentials over the network, so it stays off the event loop.
+        signed = (
+            headers | self._key if self._key else await asyncio.to_thread(self._sign, url, headers, payload)
+        )
+        return await self._transport.post(url, signed, payload)
+
+    def _sign(self, url: str, headers: dict[str, str], payload: bytes) -> dict[str, str]:
+        request = AWSRequest("POST", url, headers, payload)
+        SigV4Auth(self._frozen_credentials(), self.service, self._provider.entry.region).add_auth(request)
+        return dict(request.headers.items())
+
+    def _frozen_credentials(self) -> Any:
+        try:
+            self._credentials = self._credentials or self._find_credentials()
+            if self._credentials:
+                return self._credentials.get_frozen_credentials()
+            cause = "none were found"
+        except _CREDENTIAL_ERRORS as error:
+            cause = scrub_urls(str(error))[:200]
+        raise UserError(
+            f"The provider {self._provider.name} needs AWS credentials: {cause.rstrip('.')}. "
+            "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, set AWS_PROFILE, or give this host a role."
+        )
+
+    def _find_credentials(self) -> Any:
+        """botocore reads only the environment, so what .env holds is handed to it."""
+        variable = self._config.variable
+        key, secret = variable("AWS_ACCESS_KEY_ID"), variable("AWS_SECRET_ACCESS_KEY")
+        if key and secret:
+            return Credentials(key, secret, variable("AWS_SESSION_TOKEN"))
+        return Session(profile=variable("AWS_PROFILE")).get_credentials()
+
+
+class PlatformDoor(_AwsDoor):
+    service = "aws-external-anthropic"
+
+    async def send(self, path: str, body: Json, payload: bytes, headers: Mapping[str, str]) -> Response:
+        sent = anthropic_headers(headers) | {
+            "anthropic-workspace-id": self._provider.entry.workspace_id or ""
+        }
+        return await self._post(url_below(self._provider.url, path, root="/v1"), sent, payload)
+
+
+class BedrockDoor(_AwsDoor):
+    service = "bedrock"
+
+    async def send(self, path: str, body: Json, payload: bytes, headers: Mapping[str, str]) -> Response:
+        invocation = _invocation(body, headers)
+        if path != "messages":
+            return await self._count_tokens(body["model"], invocation)
+        action = "invoke-with-response-stream" if body.get("stream") else "invoke"
+        response = await self._call(body["model"], action, invocation)
+        binary = "vnd.amazon.eventstream" in response.headers.get("content-type", "")
+        return EventStreamResponse(response) if binary else response
+
+    async def _call(self, model: str, action: str, body: Json) -> Response:
+        url = url_below(self._provider.url, f"model/{quote(model, safe=':')}/{action}")
+        return await self._post(url, BASE_HEADERS | {"accept": "application/json"}, dumps(body))
+
+    async def _count_tokens(self, model: str, invocation: Json) -> Response:
+        # Bedrock counts only a body that it could run, so that needs a limit above any thinking budget.
+        budget = as_object(invocation.get("thinking")).get("budget_tokens")
+        runnable = {"max_tokens": budget + 1 if type(budget) is int else 1024} | invocation
+        wrapped = {"input": {"invokeModel": {"body": base64.b64encode(dumps(runnable)).decode()}}}
+        response = await self._call(model, "count-tokens", wrapped)
+        if response.status != 200:
+            return response
+        try:
+            count = as_object(loads(await read_up_to(response, 2**16)))["inputTokens"]
+        except (ValueError, KeyError):
+            raise BrokenError("Bedrock's answer holds no token count") from None
+        return LocalResponse(
+            200, {"content-type": "application/json"}, iter([dumps({"input_tokens": count})])
+        )
+
+
+def _invocation(body: Json, headers: Mapping[str, str]) -> Json:
+    """Bedrock takes the model and streaming from the URL, and the version and betas from the body."""
+    invocation = {name: value for name, value in body.items() if name not in ("model", "stream")}
+    invocation.setdefault("anthropic_version", cloud_version(headers, "bedrock-2023-05-31"))
+    betas = [beta.strip() for beta in headers.get("anthropic-beta", "").split(",") if beta.strip()]
+    own = invocation.get("anthropic_beta", [])
+    if betas and isinstance(own, list):
+        invocation["anthropic_beta"] = own + [beta for beta in betas if beta not in own]
+    return invocation

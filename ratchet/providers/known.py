@@ -1,0 +1,169 @@
+"""Writes the provider and model tables of a first ratchet.toml from the variables that are set."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from decimal import Decimal
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from ratchet.config.models import TIER_OF
+from ratchet.config.purposes import JUDGE_PURPOSES
+from ratchet.providers.provider import is_own_proxy
+from ratchet.providers.usual import USUAL, Usual
+
+# The general AWS and Google credentials are not here: an agent's tools may need them.
+KEY_VARIABLES = frozenset(key for usual in USUAL for key in usual.keys) | {
+    "ANTHROPIC_AWS_API_KEY",
+    "ANTHROPIC_FOUNDRY_API_KEY",
+    "AWS_BEARER_TOKEN_BEDROCK",
+    "AZURE_API_KEY",
+    "AZURE_OPENAI_AD_TOKEN",
+    "CEREBRAS_API_KEY",
+    "CLAUDE_CODE_OAUTH_TOKEN",
+    "COHERE_API_KEY",
+    "FIREWORKS_API_KEY",
+    "GOOGLE_GENERATIVE_AI_API_KEY",
+    "MOONSHOT_API_KEY",
+    "NEBIUS_API_KEY",
+    "OLLAMA_API_KEY",
+    "OPENAI_ADMIN_KEY",
+    "PERPLEXITY_API_KEY",
+    "TOGETHERAI_API_KEY",
+}
+
+_URL_VARIABLES = {
+    "tokenfactory": "NEBIUS_TF_BASE_URL",
+    "anthropic": "ANTHROPIC_BASE_URL",
+    "openai": "OPENAI_BASE_URL",
+    "azure": "AZURE_OPENAI_ENDPOINT",
+}
+_GATEWAY = 'Give its models a [prices] table, or write pricing = "free" if it charges nothing.'
+_NO_PROVIDER = """\
+# No provider's key was found, so calls go to the offline simulator. For a real model, put its key in
+# .env and fill this in:
+#
+# [providers.openai]
+# kind = "openai"                  # any OpenAI-compatible server; or "anthropic", "voyage"
+# base_url = "https://api.openai.com/v1"
+# api_key_env = "OPENAI_API_KEY"
+# unbounded_reserve_usd = 0.50     # allows hosted tools such as web search, at this much a call
+"""
+_NO_JUDGE = """\
+# Without judges, verdicts rest on code checks alone. Name a model for each of screen, check, adjudicate,
+# extract and narrative:
+#
+# [models.check]
+# provider = "{provider}"
+# model = "the model's name"
+"""
+
+
+class Starter(NamedTuple):
+    text: str
+    providers: tuple[str, ...]
+
+
+def starter_toml(
+    variables: Mapping[str, str], *, unbounded_reserve_usd: Decimal | None = None, ollama: bool = False
+) -> Starter:
+    """Only the names of key variables are written, never their values."""
+    given = {name.upper(): value.strip() for name, value in variables.items() if value.strip()}
+    found: dict[str, Usual] = {}
+    for usual in USUAL:
+        if each := _ollama(usual, given, ollama) if usual.name == "ollama" else _found(usual, given):
+            found[each.name] = each
+    if not found:
+        return Starter(_NO_PROVIDER, ())
+    rank = {usual.name: place for place, usual in enumerate(USUAL)}
+    providers = sorted(found.values(), key=lambda each: rank.get(each.name, len(rank)))
+    # The last of those that speak OpenAI's dialects takes every name that the others leave.
+    last = next((each for each in reversed(providers) if each.kind == "openai"), None)
+    tables = [_table(each, each is last, unbounded_reserve_usd) for each in providers]
+    return Starter("\n".join([*tables, *_models(providers)]), tuple(each.name for each in providers))
+
+
+def _found(usual: Usual, given: Mapping[str, str]) -> Usual | None:
+    keys = tuple(key for key in usual.keys if key in given)[:1]
+    named = given.get(_URL_VARIABLES.get(usual.name, ""), "")
+    url = _usable_url(named, given)
+    usual = replace(usual, keys=keys)
+    if keys == ("ANTHROPIC_AUTH_TOKEN",):
+        usual = replace(usual, knobs={"auth": "bearer"})
+    if url is None:
+        return usual if keys and usual.name != "azure" else None
+    host = urlsplit(url).hostname or ""
+    if "@" in urlsplit(named).netloc or urlsplit(named).query:
+        usual = replace(usual, note="The URL's password and query are left out, since they may be secret.")
+    if usual.name in ("azure", "tokenfactory") or f".{host}".endswith(f".{urlsplit(usual.url).hostname}"):
+        return replace(usual, url=url) if keys else None
+    if usual.kind == "anthropic":
+        return replace(usual, url=url, knobs={"endpoint": "proxy"} | usual.knobs)
+    # OpenAI's variables are often borrowed for another provider.
+    for other in USUAL:
+        if other.kind == "openai" and urlsplit(other.url).netloc == urlsplit(url).netloc:
+            return replace(other, url=url, keys=keys)
+    return replace(usual, name="gateway", url=url, embed=None, note=usual.note or _GATEWAY)
+
+
+def _ollama(usual: Usual, given: Mapping[str, str], wanted: bool) -> Usual | None:
+    """OLLAMA_HOST is often where the server listens, with no scheme or port."""
+    host = given.get("OLLAMA_HOST", "").rstrip("/").removesuffix("/v1")
+    if not host:
+        return usual if wanted else None
+    if "://" not in host:
+        port = "" if re.search(r":\d{1,5}$", host) else ":11434"
+        host = f"http://{'127.0.0.1' if host.startswith(':') else ''}{host}{port}"
+    url = _usable_url(f"{host}/v1".replace("//0.0.0.0", "//127.0.0.1"), given)
+    return replace(usual, url=url or usual.url)
+
+
+def _usable_url(url: str, given: Mapping[str, str]) -> str | None:
+    """Less any password or query. None when it is no URL, or leads back to Ratchet."""
+    port = given.get("RATCHET_PROXY_PORT", "")
+    try:
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            return None
+        if is_own_proxy(url, int(port) if port.isdecimal() else 8081, given.get("RATCHET_PROXY_URL", "")):
+            return None
+    except ValueError:
+        return None
+    # `ratchet record` hands out URLs under /r/.
+    if re.fullmatch(r"/r/[^/]+(?:/v1)?/?", parts.path) or re.search(r"[^!-~]", url):
+        return None
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+def _table(usual: Usual, takes_the_rest: bool, reserve: Decimal | None) -> str:
+    values = {
+        "kind": usual.kind,
+        "base_url": usual.url or None,
+        "api_key_env": next(iter(usual.keys), None),
+        "models": ("*",) if takes_the_rest else usual.models,
+        **usual.knobs,
+    }
+    lines = [f"[providers.{usual.name}]", *([f"# {usual.note}"] if usual.note else [])]
+    lines += [f"{key} = {json.dumps(value)}" for key, value in values.items() if value is not None]
+    if usual.kind != "voyage" and "pricing" not in usual.knobs:
+        lines.append(
+            "# Hosted tools such as web search have no cost bound. This allows them, at so much a call:"
+        )
+        lines.append(f"unbounded_reserve_usd = {reserve:f}" if reserve else "# unbounded_reserve_usd = 0.50")
+    return "\n".join(lines) + "\n"
+
+
+def _models(providers: list[Usual]) -> list[str]:
+    def table(purpose: str, usual: Usual, model: str) -> str:
+        return f'[models.{purpose}]\nprovider = "{usual.name}"\nmodel = "{model}"\n'
+
+    judge = next((each for each in providers if each.judges), None)
+    if judge and judge.judges:
+        by_tier = dict(zip(("nano", "super", "ultra"), judge.judges, strict=True))
+        tables = [table(purpose, judge, by_tier[TIER_OF[purpose]]) for purpose in JUDGE_PURPOSES]
+        if judge.name in ("gateway", "azure"):
+            tables[0] = f"# Check that {judge.name} serves these judges, or name others.\n{tables[0]}"
+    else:
+        tables = [_NO_JUDGE.format(provider=providers[-1].name)]
+    return tables + [table("embed", each, each.embed) for each in providers if each.embed][:1]

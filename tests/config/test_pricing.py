@@ -1,0 +1,61 @@
+from decimal import Decimal
+from typing import get_args
+
+import pytest
+
+from ratchet.config import models
+from ratchet.config.entries import DialectWord
+from ratchet.config.errors import UserError
+from ratchet.config.pricing import PRICES
+from ratchet.config.project_file import parse_project_file
+from ratchet.config.purposes import ModelPurpose
+from ratchet.config.settings import Settings
+from ratchet.wire.conversation import DialectName
+from tests.support.providers import price
+
+
+def test_every_default_model_has_a_price():
+    assert {models.default_model(Settings(), purpose) for purpose in get_args(ModelPurpose)} <= set(PRICES)
+
+
+def test_the_file_can_name_every_dialect():
+    assert get_args(DialectWord) == get_args(DialectName)
+
+
+def test_a_price_keeps_its_exact_decimals():
+    assert parse_project_file(price("m", "0.1", "0.3")).prices["m"].output_usd_per_mtok == Decimal("0.3")
+
+
+@pytest.mark.parametrize(
+    ("toml", "said"),
+    [
+        ('[prices."m"]', "input_usd_per_mtok: it is required"),
+        (price("m", "0.000003", "0.000015"), "prices per token"),
+        (price("m", 8_000_000, 1), "over a dollar a token"),
+        (price("m", -1, 1), "greater than or equal to 0"),
+        (price("m", "nan", 1), "finite"),
+        (price("m", 1, 1, "input_usd_per_token = 8"), "Did you mean input_usd_per_mtok"),
+        (price("m", 1, 1, "long_context_above_tokens = 5"), "go together"),
+        (price("m", 1, 1, "tier_multipliers = { priority = 0 }"), "greater than 0"),
+        ('[models.check]\nmodel = "m"\n[models.check.pricing]', "under [prices."),
+        ('[providers.p]\nendpoint = "bedrock"', 'needs kind = "anthropic"'),
+        ('[providers.p]\nkind = "anthropic"\nendpoint = "bedrock"', "needs region"),
+        ('[providers.p]\nkind = "anthropic"\nendpoint = "proxy"', "needs base_url"),
+        ('[providers.p]\nkind = "anthropic"\nregion = "us-east-1"', "region applies only with"),
+        ('[providers.p]\nkind = "anthropic"\nendpoint = "bedrock"\nregion = "a/b"', "only letters"),
+        ('[providers.p]\napi_version = "2025-04-01"', "for Azure"),
+        ("[providers.p]\nunbounded_reserve_usd = 0", "greater than 0"),
+        ("providers = 3", "should be a table"),
+    ],
+)
+def test_a_bad_table_is_refused_with_its_remedy(toml, said):
+    with pytest.raises(UserError) as refusal:
+        parse_project_file(toml)
+    assert said in str(refusal.value)
+
+
+@pytest.mark.parametrize("key", ["sk-proj-abcdef0123456789", "gsk_" + "aB3" * 16])
+def test_a_key_pasted_in_place_of_its_variable_is_refused_and_not_repeated(key):
+    with pytest.raises(UserError, match="name of a variable") as refusal:
+        parse_project_file(f'[providers.p]\napi_key_env = "{key}"')
+    assert key not in str(refusal.value)
