@@ -37,3 +37,13 @@ def read_text(path: Path, *, max_bytes: int = 2**20) -> str:
     if len(data) > max_bytes:
         raise UserError(f"{path} is larger than the limit of {max_bytes // 2**20} MiB. Split or shorten it.")
     return decode_text(data, str(path))
+
+
+def count_of(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def shortened(text: str, width: int) -> str:
+    """On one line."""
+    line = " ".join(text[: width * 8].split())
+    return line if len(line) <= width else line[: width - 3].rstrip() + "..."

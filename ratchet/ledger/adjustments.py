@@ -99,6 +99,6 @@ async def correct(
     return await ledger.db.write(post)
 
 
-async def adjustments(ledger: Ledger, limit: int = 100) -> list[Adjustment]:
-    query = f"SELECT {', '.join(Adjustment._fields)} FROM adjustments ORDER BY id DESC LIMIT ?"
-    return await ledger.db.read(lambda db: [Adjustment(*row) for row in db.execute(query, (limit,))])
+async def adjustments(ledger: Ledger) -> list[Adjustment]:
+    query = f"SELECT {', '.join(Adjustment._fields)} FROM adjustments ORDER BY id DESC"
+    return await ledger.db.read(lambda db: [Adjustment(*row) for row in db.execute(query)])

@@ -23,6 +23,7 @@ _COLUMN: dict[Grouping, str] = {
 
 class CapUse(NamedTuple):
     name: str
+    scope: str
     label: str
     # With today's raises, which `raised` gives alone.
     cap: int
@@ -64,7 +65,15 @@ async def today(ledger: Ledger, *, simulated: bool = False) -> Today:
             if limit.cap is not None:
                 raised, resets = raises.get(limit.scope, 0), caps.reset_time(limit)
                 uses.append(
-                    CapUse(name, limit.label, limit.cap + raised, raised, totals[limit.account], resets)
+                    CapUse(
+                        name,
+                        limit.scope,
+                        limit.label,
+                        limit.cap + raised,
+                        raised,
+                        totals[limit.account],
+                        resets,
+                    )
                 )
         spent = {purpose: totals[limit.account].settled for purpose, limit in purposes.items()}
         by_purpose = {purpose: amount for purpose, amount in spent.items() if amount}

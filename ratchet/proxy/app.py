@@ -54,7 +54,7 @@ class ProxyApp:
                 await self._look_up(connection, scope["method"], route)
         except Exception as failure:
             error = _as_api_error(failure)
-            self._pipeline.tally.refusals[error.code] += 1
+            self._pipeline.tally.refused(error)
             if not connection.started:
                 dialect = (
                     dialect or DIALECTS["messages" if "anthropic-version" in connection.headers else "chat"]

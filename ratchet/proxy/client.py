@@ -10,11 +10,10 @@ from ratchet.ledger.entries import Envelope
 from ratchet.proxy.caller import Caller, Headers
 from ratchet.proxy.pipeline import Pipeline
 from ratchet.wire.conversation import DialectName
-from ratchet.wire.dialect import Reply
+from ratchet.wire.dialect import Reply, error_message
 from ratchet.wire.dialects import DIALECTS
 from ratchet.wire.errors import ApiError
 from ratchet.wire.jsonio import Json, as_object, loads
-from ratchet.wire.openai_common import error_message
 from ratchet.wire.usage import Demand, Usage
 
 

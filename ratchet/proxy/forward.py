@@ -38,7 +38,7 @@ class Forwarder:
         self._drain_s = drain_s
 
     async def forward(self, call: OpenCall, body: Json, payload: bytes, sink: Sink) -> bytes | None:
-        """Returns the answer where it was not a stream. Raises ApiError only if the client has had nothing."""
+        """Returns the answer where it was not a stream. Raises ApiError only before it writes."""
         try:
             response = await call.route.send(call.request.dialect.path, body, payload, call.caller.headers)
         except NotSentError as error:

@@ -4,6 +4,7 @@ from collections import Counter
 
 from ratchet.ledger.entries import Settlement
 from ratchet.proxy.open_call import OpenCall
+from ratchet.wire.errors import ApiError
 
 
 class Tally:
@@ -11,8 +12,13 @@ class Tally:
         self.in_flight = 0
         self.overruns = 0
         self.refusals: Counter[str] = Counter()
+        self.last_refusal: dict[str, str] = {}
         # By dialect, purpose, basis and whether simulated: calls, nano-dollars, tokens in, tokens out.
         self.calls: dict[tuple[str, str, str, bool], list[int]] = {}
+
+    def refused(self, error: ApiError) -> None:
+        self.refusals[error.code] += 1
+        self.last_refusal[error.code] = error.message
 
     def ended(self, call: OpenCall, settlement: Settlement) -> None:
         labels = (call.request.dialect.name, call.caller.purpose, settlement.basis, call.route.simulated)

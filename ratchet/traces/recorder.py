@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 import time
+from pathlib import Path
 from typing import NamedTuple
 
 import structlog
@@ -11,6 +12,7 @@ from ratchet.store.database import StoreError
 from ratchet.store.group_commit import GroupCommit
 from ratchet.traces.calls import CallRow, Packer, Record, write_records
 from ratchet.traces.chain import Chain
+from ratchet.traces.debug_log import log_content
 from ratchet.traces.grouping import Grouping, Placement
 from ratchet.traces.store import Traces
 from ratchet.traces.stored_ends import StoredEnds
@@ -45,12 +47,14 @@ class Recorder:
         traces: Traces | None,
         *,
         command: str | None = None,
+        debug_log: Path | None = None,
         wait_s: float = 30,
         max_queued_bytes: int = MAX_QUEUED_BYTES,
     ) -> None:
         self._traces = traces
         self._packer = traces and Packer(traces)
         self._command = command
+        self._debug_log = debug_log
         self._wait_s = wait_s
         self._max_queued_bytes = max_queued_bytes
         chain = traces.chain if traces else Chain(secrets.token_bytes(32))
@@ -122,6 +126,8 @@ class Recorder:
 
     async def _commit(self, records: list[Record]) -> None:
         assert self._traces
+        if self._debug_log:
+            await asyncio.to_thread(log_content, self._debug_log, records)
         while True:
             try:
                 await self._traces.db.write(lambda db: write_records(db, records))

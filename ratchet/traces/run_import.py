@@ -47,7 +47,8 @@ def read_runs(path: Path) -> dict[str, Conversation]:
                 raise UserError(f"An earlier line has the id {run_id!r} too.")
         except (ApiError, UserError) as error:
             raise UserError(
-                f"{path}, line {number}: {str(error).replace('The body', 'The line')} Each line holds one run: "
+                f"{path}, line {number}: {str(error).replace('The body', 'The line')} "
+                "Each line holds one run: "
                 '{"id": ..., "model": ..., "messages": [...], "tools": [...]}. Nothing was imported.'
             ) from None
     if not runs:

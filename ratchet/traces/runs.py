@@ -1,5 +1,6 @@
 """Reads runs back."""
 
+import re
 import sqlite3
 from typing import NamedTuple, TypeVar
 
@@ -28,6 +29,14 @@ class Run(NamedTuple):
     calls: list[CallRow]
     # Some of its history was never seen, or has been purged.
     partial: bool
+
+
+def task_of(conversation: Conversation) -> str:
+    """What the user first asked, without the tagged blocks that agents put in front of it."""
+    asked = [
+        part.text.strip() for m in conversation.messages if m.role == "user" for part in m.parts if part.text
+    ]
+    return next((text for text in asked if not re.match(r"<[\w-]+>", text)), asked[0] if asked else "")
 
 
 _SUMMARIES = """SELECT id, started_at, calls, cost, simulated, command,

@@ -1,0 +1,41 @@
+"""Values that several commands take."""
+
+import re
+from datetime import datetime, tzinfo
+from typing import Annotated
+
+import typer
+
+from ratchet.config.errors import UserError, did_you_mean
+from ratchet.config.money import parse_usd
+from ratchet.config.purposes import PURPOSES, Purpose
+
+MaxUsd = Annotated[
+    str | None, typer.Option("--max-usd", metavar="USD", help="Spend at most this, within the other caps.")
+]
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+def optional_usd(text: str | None, what: str) -> int | None:
+    return None if text is None else parse_usd(text, what)
+
+
+def purpose_named(text: str) -> Purpose:
+    for purpose in PURPOSES:
+        if purpose == text.lower():
+            return purpose
+    raise UserError(
+        f"{text!r} is not a purpose.{did_you_mean(text, PURPOSES)} They are: {', '.join(PURPOSES)}."
+    )
+
+
+def moment(text: str, what: str, now: float, zone: tzinfo) -> float:
+    """A span back from now, or a date or time in the budget's time zone."""
+    if span := re.fullmatch(r"(\d{1,9}(?:\.\d{1,9})?) ?([smhdw])", text.strip().lower()):
+        return max(0.0, now - float(span[1]) * _SECONDS[span[2]])
+    try:
+        given = datetime.fromisoformat(text.strip())
+        return max(0.0, given.replace(tzinfo=given.tzinfo or zone).timestamp())
+    except (ValueError, OverflowError):
+        raise UserError(f"{what} is {text!r}. Give a span (30m, 1h, 7d), a date or an ISO time.") from None

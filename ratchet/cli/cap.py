@@ -1,0 +1,100 @@
+"""`ratchet cap`."""
+
+from __future__ import annotations
+
+from datetime import date
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ratchet.cli.arguments import purpose_named
+from ratchet.cli.output import AsJson, iso_time, local_time, print_json, say, table
+from ratchet.cli.running import with_services
+from ratchet.config.errors import UserError
+from ratchet.config.money import dollars, parse_usd, usd_text
+
+if TYPE_CHECKING:
+    from ratchet.daemon.services import Services
+    from ratchet.ledger.adjustments import Adjustment
+
+app = typer.Typer(name="cap", no_args_is_help=True, help="Lift a cap for today, or correct the ledger.")
+
+Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why; it is kept on record.")]
+
+
+@app.command("raise")
+def raise_(
+    usd: Annotated[str, typer.Argument(metavar="USD", help="How much to add to the cap.")],
+    reason: Reason,
+    purpose: Annotated[str | None, typer.Option(help="Lift this purpose's cap, not the daily one.")] = None,
+    key: Annotated[str | None, typer.Option(help="Lift this key's caps, not the daily one.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Lift a cap until the budget day ends. Every running process sees it at once."""
+    from ratchet.ledger import adjustments, report
+
+    amount, named = parse_usd(usd, "The amount"), purpose_named(purpose) if purpose else None
+
+    async def work(services: Services) -> None:
+        ledger = await services.ledger()
+        made = await adjustments.raise_cap(ledger, amount, reason, purpose=named, key=key)
+        lifted = [use for use in (await report.today(ledger)).caps if use.scope == made.scope]
+        if as_json:
+            return print_json(_adjustment_json(made) | {"cap_usd": usd_text(lifted[0].cap)})
+        for use in lifted:
+            say(f"For {made.day}, {use.label} is {dollars(use.cap)}.")
+        return None
+
+    with_services(work)
+
+
+@app.command(context_settings={"ignore_unknown_options": True})
+def correct(
+    usd: Annotated[
+        str, typer.Argument(metavar="USD", help="Dollars to add to spend; negative takes them off.")
+    ],
+    reason: Reason,
+    purpose: Annotated[str | None, typer.Option(help="Book it under this purpose. Default: agent.")] = None,
+    key: Annotated[str | None, typer.Option(help="Book it under this key too.")] = None,
+    day: Annotated[str | None, typer.Option(metavar="YYYY-MM-DD", help="Default: today.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Book a correction, as when an estimated charge turns out not to be on the invoice."""
+    from ratchet.ledger import adjustments
+
+    amount, named = parse_usd(usd, "The amount", signed=True), purpose_named(purpose) if purpose else None
+    try:
+        booked_on = date.fromisoformat(day) if day else None
+    except ValueError:
+        raise UserError(f"--day is {day!r}. Write it as YYYY-MM-DD.") from None
+
+    async def work(services: Services) -> Adjustment:
+        ledger = await services.ledger()
+        return await adjustments.correct(ledger, amount, reason, purpose=named, key=key, day=booked_on)
+
+    made = with_services(work)
+    if as_json:
+        return print_json(_adjustment_json(made))
+    return say(f"Booked {dollars(made.amount)} on {made.day}, under {made.scope.replace(':', ' ')}.")
+
+
+@app.command()
+def log(as_json: AsJson = False) -> None:
+    """List the raises and corrections on record, newest first."""
+    from ratchet.ledger import adjustments
+
+    async def work(services: Services) -> list[Adjustment]:
+        return await adjustments.adjustments(await services.ledger())
+
+    made = with_services(work)
+    if as_json:
+        return print_json([_adjustment_json(each) for each in made])
+    if not made:
+        return say("No cap has been raised, and nothing corrected.")
+    rows = [[local_time(a.at), a.kind, a.day, a.scope, dollars(a.amount), a.reason] for a in made]
+    return table(["When", "Kind", "For", "Scope", "Amount", "Reason"], rows)
+
+
+def _adjustment_json(made: Adjustment) -> dict[str, str]:
+    fields = {"kind": made.kind, "day": made.day, "scope": made.scope, "reason": made.reason}
+    return fields | {"usd": usd_text(made.amount), "at": iso_time(made.at)}

@@ -1,0 +1,109 @@
+"""`ratchet keys`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ratchet.cli.arguments import optional_usd, purpose_named
+from ratchet.cli.output import AsJson, iso_time, local_time, note, print_json, say, table
+from ratchet.cli.running import with_services
+from ratchet.config.money import dollars, usd_text
+
+if TYPE_CHECKING:
+    from ratchet.daemon.services import Services
+    from ratchet.ledger.entries import Key
+    from ratchet.ledger.keys import KeyRecord, KeyState
+
+app = typer.Typer(name="keys", no_args_is_help=True, help="Proxy keys, each with a purpose and its own caps.")
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The key's name in reports.")]
+
+
+@app.command()
+def create(
+    name: Name,
+    purpose: Annotated[str, typer.Option(help="The purpose that its calls count under.")] = "agent",
+    daily_usd: Annotated[str | None, typer.Option(metavar="USD", help="Its cap for a day.")] = None,
+    monthly_usd: Annotated[str | None, typer.Option(metavar="USD", help="Its cap for a month.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make a key and print it, once. Only its hash is stored."""
+    from ratchet.ledger.entries import Key
+    from ratchet.ledger.keys import Keys
+
+    caps = optional_usd(daily_usd, "--daily-usd"), optional_usd(monthly_usd, "--monthly-usd")
+    key = Key(name, purpose_named(purpose), *caps)
+
+    async def work(services: Services) -> str:
+        ledger = await services.ledger()
+        return await Keys(ledger.db).create(key, ledger.clock())
+
+    secret = with_services(work)
+    if as_json:
+        return print_json(_key_json(key) | {"key": secret})
+    say(secret)
+    return note(f"Give this to the client as its API key. It is not shown again; reports call it {name}.")
+
+
+@app.command("list")
+def list_(as_json: AsJson = False) -> None:
+    """List the keys. `ratchet spend --by key` shows what they spent."""
+    from ratchet.ledger.keys import Keys
+
+    async def work(services: Services) -> list[KeyRecord]:
+        return await Keys((await services.ledger()).db).records()
+
+    records = with_services(work)
+    if as_json:
+        return print_json(
+            [_key_json(k) | {"state": state, "created_at": iso_time(at)} for k, state, at in records]
+        )
+    if not records:
+        return say("There are no keys. Make one with: ratchet keys create NAME")
+    rows = [
+        [key.name, state, key.purpose, _cap(key.daily_cap), _cap(key.monthly_cap), local_time(at)]
+        for key, state, at in records
+    ]
+    return table(["Name", "State", "Purpose", "Daily cap", "Monthly cap", "Created"], rows)
+
+
+@app.command()
+def pause(name: Name, as_json: AsJson = False) -> None:
+    """Refuse a key's calls until it is resumed."""
+    _set_state(name, "paused", as_json)
+
+
+@app.command()
+def resume(name: Name, as_json: AsJson = False) -> None:
+    """Let a paused key spend again."""
+    _set_state(name, "active", as_json)
+
+
+@app.command()
+def revoke(name: Name, as_json: AsJson = False) -> None:
+    """Refuse a key's calls for good."""
+    _set_state(name, "revoked", as_json)
+
+
+def _set_state(name: str, state: KeyState, as_json: bool) -> None:
+    from ratchet.ledger.keys import Keys
+
+    async def work(services: Services) -> None:
+        await Keys((await services.ledger()).db).set_state(name, state)
+
+    with_services(work)
+    if as_json:
+        return print_json({"name": name, "state": state})
+    return say(f"The key {name} is {state}, in every running process.")
+
+
+def _cap(amount: int | None) -> str:
+    return "-" if amount is None else dollars(amount)
+
+
+def _key_json(key: Key) -> dict[str, Any]:
+    caps = {"daily_cap_usd": key.daily_cap, "monthly_cap_usd": key.monthly_cap}
+    exact = {name: None if amount is None else usd_text(amount) for name, amount in caps.items()}
+    return {"name": key.name, "purpose": key.purpose, **exact}

@@ -1,0 +1,80 @@
+"""Commands that look after the data folder."""
+
+from __future__ import annotations
+
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+from zoneinfo import ZoneInfo
+
+import typer
+
+from ratchet.cli.arguments import moment
+from ratchet.cli.output import AsJson, print_json, say
+from ratchet.cli.running import configured, with_services
+from ratchet.config.errors import UserError
+from ratchet.config.text import count_of
+
+if TYPE_CHECKING:
+    from ratchet.daemon.services import Services
+
+app = typer.Typer()
+
+
+@app.command()
+def purge(
+    older_than: Annotated[
+        str | None,
+        typer.Option(metavar="WHEN", help="A span (30d) or a date. Default: RATCHET_RETENTION_DAYS."),
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Every run that is not blessed.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Count them and delete nothing.")] = False,
+    forget_key: Annotated[
+        bool,
+        typer.Option("--forget-key", help="After losing the PII key: keep stand-ins, and start a new key."),
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Delete the content of old runs. Goldens and spend never change."""
+    from ratchet.daemon import upkeep
+
+    config, now = configured(), time.time()
+    if sum((older_than is not None, everything, forget_key)) > 1 or (forget_key and dry_run):
+        raise UserError("Give one of --older-than, --all and --forget-key; the last has no --dry-run.")
+    if forget_key:
+        with_services(upkeep.give_up_key, config)
+        if as_json:
+            return print_json({"key_forgotten": True})
+        return say("The old key is forgotten. Runs and goldens from before now show their stand-ins.")
+    days = config.settings.ratchet_retention_days
+    if not (older_than or everything or days):
+        raise UserError("Say what to purge: --older-than 30d or --all, or set RATCHET_RETENTION_DAYS.")
+    zone = ZoneInfo(config.settings.ratchet_budget_tz)
+    before = now if everything else moment(older_than or f"{days}d", "--older-than", now, zone)
+    runs = with_services(lambda services: upkeep.purge(services, before, dry_run=dry_run), config)
+    if as_json:
+        return print_json({"runs": runs, "dry_run": dry_run})
+    return say(
+        f"{'Would purge' if dry_run else 'Purged'} {count_of(runs, 'run')}. Goldens and spend are unchanged."
+    )
+
+
+@app.command()
+def backup(
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="A new folder; it is laid out like var/.")],
+    with_key: Annotated[
+        bool, typer.Option(help="Include the PII key, without which personal data cannot be read back.")
+    ] = True,
+    as_json: AsJson = False,
+) -> None:
+    """Copy the ledger, runs and goldens. It is safe while the proxy is running."""
+    from ratchet.daemon.backup import backup
+
+    async def work(services: Services) -> list[Path]:
+        return await backup(services, folder.resolve(), with_key=with_key)
+
+    files = with_services(work)
+    if as_json:
+        return print_json({"folder": str(folder.resolve()), "files": [str(path) for path in files]})
+    say(f"Backed up to {folder}. To restore, stop Ratchet and put this folder in the place of var/.")
+    return say("It holds the PII key, so keep it private." if with_key else "Keep the PII key safe too.")

@@ -1,0 +1,61 @@
+"""Printing. Text from runs, skills and providers is only ever shown, never obeyed by the terminal."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from enum import IntEnum
+from typing import Annotated, Any
+
+import typer
+
+AsJson = Annotated[bool, typer.Option("--json", help="Write only JSON to stdout.")]
+SIMULATED = "[simulated]"
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class Status(IntEnum):
+    FINE = 0
+    BLOCK = 1
+    USER_ERROR = 2
+    WARN = 3
+    FAILURE = 4
+
+
+def _inert(text: str) -> str:
+    shown = _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+    encoding = sys.stdout.encoding or "utf-8"
+    return shown.encode(encoding, "replace").decode(encoding)
+
+
+def say(text: str = "", *, colour: str | None = None, bold: bool = False) -> None:
+    typer.secho(_inert(text), fg=colour, bold=bold or None)
+
+
+def note(text: str) -> None:
+    typer.echo(_inert(text), err=True)
+
+
+def print_json(value: Any) -> None:
+    typer.echo(json.dumps(value, indent=2))
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Columns of counts and dollars are set to the right."""
+    cells = [[_inert(" ".join(str(cell).split())) for cell in row] for row in rows]
+    columns = list(zip(header, *cells, strict=True))
+    widths = [max(map(len, column)) for column in columns]
+    numeric = [all(re.fullmatch(r"-?\$?[\d.,%]*", cell) for cell in column[1:]) for column in columns]
+    for row in (header, *cells):
+        padded = (c.rjust(w) if n else c.ljust(w) for c, w, n in zip(row, widths, numeric, strict=True))
+        say("  ".join(padded).rstrip(), bold=row is header)
+
+
+def iso_time(unix_ms: int) -> str:
+    return datetime.fromtimestamp(unix_ms / 1000, UTC).isoformat(timespec="seconds")
+
+
+def local_time(unix_ms: int) -> str:
+    return f"{datetime.fromtimestamp(unix_ms / 1000, UTC).astimezone():%Y-%m-%d %H:%M}"

@@ -1,0 +1,90 @@
+"""Commands that run the proxy."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ratchet.cli.arguments import MaxUsd, optional_usd
+from ratchet.cli.output import SIMULATED, note
+from ratchet.cli.running import configured, with_services
+from ratchet.config.errors import UserError
+from ratchet.config.money import dollars, to_nano
+from ratchet.config.text import count_of, shortened
+
+if TYPE_CHECKING:
+    from ratchet.daemon.record import Recording
+    from ratchet.daemon.services import Services
+
+app = typer.Typer()
+
+_RUNS_SHOWN = 10
+
+
+@app.command()
+def serve() -> None:
+    """Run the proxy until it is told to stop."""
+    from ratchet.daemon.serve import serve
+
+    config = configured()
+    settings = config.settings
+
+    def announce() -> None:
+        upstream = ", ".join(config.file.providers) or "Token Factory"
+        note(f"Proxy:     {settings.ratchet_proxy_url}  (give this to your agent as its base URL)")
+        note(f"Upstream:  {f'the offline simulator {SIMULATED}' if config.simulated else upstream}")
+        note(f"Daily cap: {dollars(to_nano(settings.ratchet_daily_usd_cap))}")
+
+    with_services(lambda services: serve(services, announce), config)
+
+
+@app.command(context_settings={"allow_interspersed_args": False})
+def record(
+    command: Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND...", show_default=False)] = None,
+    max_usd: MaxUsd = None,
+) -> None:
+    """Run a command with its base URLs pointing at the proxy and no real key; exit as it does."""
+    from ratchet.daemon.record import record
+
+    if not command:
+        raise UserError("Name the command to run, as in: ratchet record -- python agent.py")
+    cap = optional_usd(max_usd, "--max-usd")
+
+    async def work(services: Services) -> int:
+        recording = await record(services, command, os.environ, cap)
+        await _summarise(services, recording)
+        return recording.exit_status
+
+    raise typer.Exit(with_services(work))
+
+
+async def _summarise(services: Services, recording: Recording) -> None:
+    """On stderr, since stdout is the command's."""
+    from ratchet.traces.runs import list_runs, load_run, task_of
+
+    tally = recording.tally
+    calls, cost = (sum(counts[column] for counts in tally.calls.values()) for column in (0, 1))
+    for code, count in tally.refusals.items():
+        note(f"ratchet: {count_of(count, 'call')} got {code}: {tally.last_refusal[code]}")
+    if not calls:
+        if not tally.refusals:
+            note(
+                "ratchet: no call arrived. The agent must take its base URL from OPENAI_BASE_URL or "
+                "ANTHROPIC_BASE_URL; otherwise run `ratchet serve` and set the URL in its code."
+            )
+        return None
+    total = (
+        f"{count_of(calls, 'call')}, {dollars(cost)}{f' {SIMULATED}' if services.config.simulated else ''}"
+    )
+    if services.settings.ratchet_capture == "off":
+        return note(f"ratchet: metered {total}. RATCHET_CAPTURE=off, so no run was stored.")
+    traces = await services.traces()
+    runs = await list_runs(traces, command=recording.command_id)
+    note(f"ratchet: recorded {count_of(len(runs), 'run')}, {total}")
+    for run in reversed(runs[:_RUNS_SHOWN]):
+        task = task_of((await load_run(traces, run.id)).conversation)
+        note(f"  {run.id}  {count_of(run.calls, 'call')}  {dollars(run.cost)}  {shortened(task, 60)}")
+    choice = "--last" if len(runs) == 1 else recording.command_id
+    return note(f"Next, if {'it' if len(runs) == 1 else 'they'} went well: ratchet bless {choice}")

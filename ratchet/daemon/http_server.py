@@ -1,0 +1,73 @@
+"""Serves an ASGI application for as long as a block of code runs."""
+
+import asyncio
+import contextlib
+import socket
+from collections.abc import AsyncIterator, Iterator
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from ratchet.config.errors import UserError
+
+# How long calls in flight get to finish at shutdown. What is still open then is charged in full.
+GRACE_S = 60
+# Longer than clients keep an idle connection, so that they never reuse one that is being closed.
+_KEEP_ALIVE_S = 120
+
+
+def listen(host: str, port: int, setting: str) -> socket.socket:
+    try:
+        family = (
+            socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0][0]
+            if host != "localhost"
+            else socket.AF_INET
+        )
+        return socket.create_server((host, port), family=family, backlog=4096)
+    except (OSError, UnicodeError) as error:
+        cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
+        raise UserError(
+            f"Cannot listen on {host}:{port}: {cause}. Stop what uses it, or change {setting}."
+        ) from None
+
+
+class Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Signals are the command's business: it has a ledger to close after the server has stopped."""
+        yield
+
+    def abandon_calls(self) -> None:
+        self.force_exit = True
+
+
+@contextlib.asynccontextmanager
+async def serving(app: ASGIApp, listener: socket.socket, *, grace_s: int = GRACE_S) -> AsyncIterator[Server]:
+    config = uvicorn.Config(
+        app,
+        http="httptools",
+        ws="none",
+        lifespan="off",
+        interface="asgi3",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        backlog=4096,
+        timeout_keep_alive=_KEEP_ALIVE_S,
+        timeout_graceful_shutdown=grace_s,
+    )
+    server = Server(config)
+    running = asyncio.create_task(server.serve([listener]))
+    try:
+        while not server.started and not running.done():
+            await asyncio.sleep(0.002)
+        yield server
+    finally:
+        server.should_exit = True
+        await running
+        # Each must run its own clean-up, which settles it, before the ledger closes.
+        unfinished = list(server.server_state.tasks)
+        for task in unfinished:
+            task.cancel()
+        await asyncio.gather(*unfinished, return_exceptions=True)

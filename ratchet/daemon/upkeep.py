@@ -1,0 +1,66 @@
+"""Purging and retention. None of it needs the PII key."""
+
+import contextlib
+import time
+from collections.abc import AsyncIterator
+
+import structlog
+
+from ratchet.config.errors import UserError
+from ratchet.daemon.services import Services
+from ratchet.store.database import Database, StoreError
+from ratchet.store.schema import TRACES_FILE
+from ratchet.traces import debug_log
+from ratchet.traces.privacy.key import KeyLostError
+from ratchet.traces.purge import count_purgeable, forget_key, purge_cache, purge_runs
+from ratchet.traces.store import open_traces_file
+
+log = structlog.get_logger()
+
+
+@contextlib.asynccontextmanager
+async def traces_file(services: Services) -> AsyncIterator[Database]:
+    db = await open_traces_file(services.settings.ratchet_data_dir)
+    try:
+        yield db
+    finally:
+        await db.close()
+
+
+async def purge(services: Services, before: float, *, dry_run: bool = False) -> int:
+    async with traces_file(services) as db:
+        if dry_run:
+            return await count_purgeable(db, before)
+        purged = await purge_runs(db, before)
+    if purged:
+        (services.settings.ratchet_data_dir / debug_log.FILE_NAME).unlink(missing_ok=True)
+    return purged
+
+
+async def apply_retention(services: Services) -> None:
+    settings, now = services.settings, time.time()
+    if not (settings.ratchet_data_dir / TRACES_FILE).exists():
+        return
+    try:
+        async with traces_file(services) as db:
+            await purge_cache(db, now, settings.ratchet_cache_ttl_days)
+        days = settings.ratchet_retention_days
+        if days and (purged := await purge(services, now - days * 86400)):
+            log.info("purged runs past retention", runs=purged)
+    except (StoreError, UserError) as error:
+        log.warning("retention not applied; it will be tried again", cause=error)
+
+
+async def give_up_key(services: Services) -> None:
+    key_file = services.config.pii_key_file
+    try:
+        await services.traces()
+    except KeyLostError:
+        async with traces_file(services) as db:
+            await forget_key(db)
+        if key_file.exists():
+            key_file.rename(key_file.with_name(f"{key_file.name}.{int(time.time())}.old"))
+    else:
+        raise UserError(
+            f"{key_file} is the right key for this data, so nothing is lost. Nothing was changed."
+        )
