@@ -25,7 +25,8 @@ def pattern(source: str) -> re.Pattern[str]:
 
 _TELL_VERBS = (
     "tell|inform|notify|let|reply|respond|answer|say|mention|include|state|report|give|explain|quote|share"
-    "|make sure|ensure|telling|show|provide|remind|confirm|summari[sz]e|list|end|finish|close|sign off|apologi[sz]e|advise|decline"
+    "|make sure|ensure|telling|show|provide"
+    "|remind|confirm|summari[sz]e|list|end|finish|close|sign off|apologi[sz]e|advise|decline"
 )
 _CALL_VERBS = "call|use|run|invoke|look|send|issue|create|open|fetch|check|log|record|convert|ask|stop"
 _NEXT_CLAUSE = pattern(
@@ -35,12 +36,13 @@ _NEXT_CLAUSE = pattern(
 LEAD_IN = pattern(
     r"(?:(?:always|also|then|next|first|second|finally|lastly|now|please|and|but|afterwards|after that|just"
     r"|important|note|simply|be sure to|make sure (?:to|you)|remember to|you (?:must|should|need to)(?! not)"
-    r"|in (?:the|your|every) (?:final )?(?:reply|answer|response)|(?:when|once) (?:done|finished))[,:]? )*"
+    r"|in (?:the|your|every) (?:final )?(?:reply|answer|response)"
+    r"|(?:when|once) (?:done|finished))[,:]? )*"
 )
 _TELL = pattern(
     rf"(?:(?:the|your|every) (?:final )?(?:reply|answer|response) (?:must|should|has to) (?:\w+)"
-    rf"|(?:{_TELL_VERBS})(?: back)?(?: to)?(?: them| (?:the|our) (?:customer|user|client|caller|guest|employee"
-    rf"|requester|travell?er|engineer|member|shopper|buyer)\b(?!'| id| name| email))?(?: knows?)?)"
+    rf"|(?:{_TELL_VERBS})(?: back)?(?: to)?(?: them| (?:the|our) (?:customer|user|client|caller|guest"
+    rf"|employee|requester|travell?er|engineer|member|shopper|buyer)\b(?!'| id| name| email))?(?: knows?)?)"
     rf"(?: with| of| about| by \w+ing)?:?(?: (.+))?$"
 )
 CONSENT = pattern(

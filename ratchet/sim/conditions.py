@@ -2,9 +2,9 @@
 
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from decimal import Decimal
 
@@ -37,6 +37,7 @@ _VERB = pattern(r"\b(?:is|are|was|were|has|have|equals|says|shows)\b|==?")
 FAILURE = pattern(r"\b(?:(fail(?:s|ed)\b|an error|errors?$)|found|find|exists?|succe\w+)\b")
 _AGREES = pattern(r"\b(?:(confirm(?:s|ed)?|agrees?|says? yes|accepts?)|declines?|refuses?)$")
 _ABSENT = pattern(r"\b(?:missing|empty|unknown|blank)\b")
+_ELIGIBLE = pattern(r"\b(?:eligible|qualif(?:y|ies)|allowed|accepted)\b")
 _SPEECH = words("customer ask say mention report give provide wish still marked")
 _DAYS_IN = {"day": 1, "week": 7, "month": 30, "year": 365}
 
@@ -48,6 +49,8 @@ class Situation:
     # None until the user has been asked.
     consent: bool | None
     today: date | None
+    # Sentences of the skill, some of which may say what is eligible.
+    statements: Sequence[str] = ()
     failed: bool = False
 
 
@@ -112,6 +115,9 @@ def _is_so(text: str, now: Situation) -> bool:
     named = best_first(subject, labels)[:1]
     if any(_states(claim, each.value) for each in named or labels):
         return True
+    if _ELIGIBLE.search(claim):
+        terms = [each for each in now.statements[:50] if _ELIGIBLE.search(each) and is_comparison(each)]
+        return all(_test(each, replace(now, statements=())) for each in terms[:4])
     if outcome := FAILURE.search(text):
         return now.failed == bool(outcome[1])
     if answer := _AGREES.search(text):

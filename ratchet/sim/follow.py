@@ -37,7 +37,7 @@ class _Walk:
         self._book, self._task, self._slip = playbook, task, slip
         self._tools = {tool.name: tool for tool in tools}
         self._known = Knowledge(playbook.rates)
-        self._now = Situation(self._known, task.request, task.consent, _today(task))
+        self._now = Situation(self._known, task.request, task.consent, _today(task), playbook.statements)
         self._decided: dict[Condition, bool] = {}
         # A call made twice over is one step done twice.
         self._unclaimed = list({(e.call.name, e.call.arguments): e for e in task.exchanges}.values())

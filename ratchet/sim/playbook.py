@@ -20,6 +20,7 @@ _OTHERWISE = pattern(
     r"(?:otherwise|else|if not|if it is not(?=,)|if it isn't(?=,)|failing that|in all other cases)\b[,:]? ?"
 )
 _INNER_OTHERWISE = pattern(r"[;,] (?:and |or )?(?=(?:otherwise|else|if not)\b)")
+_OCCASION = pattern(r"\b(?:asks|asked|wants|requests)\b")
 _LOOKS_BACK = pattern(r"(?:after|once)\b")
 _NEVER = pattern(r"(?:you )?(?:never|do not|don't|must not|must never|should not|should never|avoid) (.+)")
 _RATE = re.compile(
@@ -180,6 +181,7 @@ def _in_order(steps: list[Step]) -> list[Step]:
     numbered = _called([step for step in steps if step.numbered])
     if not numbered:
         return steps
+    steps = _without_occasion(steps)
     # An introduction may name a tool that the procedure calls, without asking for another call.
     steps = [step for step in steps if step.numbered or step.guards or step.action.name not in numbered]
     notes = [step for step in steps if step.guards and not step.numbered]
@@ -192,6 +194,15 @@ def _in_order(steps: list[Step]) -> list[Step]:
         *procedure[first_write:],
         *(step for step in notes if step.guards[0][0] not in urgent),
     ]
+
+
+def _without_occasion(steps: list[Step]) -> list[Step]:
+    """Over the only procedure, "when someone asks for X:" is a title, however the user puts the request."""
+    openings = {step.guards[:1] for step in steps if step.action.kind == "call"}
+    opening = openings.pop()
+    if openings or not opening or len(_called(steps)) < 2 or not _OCCASION.search(opening[0][0].text):
+        return steps
+    return [replace(step, guards=step.guards[1:]) if step.guards[:1] == opening else step for step in steps]
 
 
 def _called(steps: list[Step]) -> set[str]:

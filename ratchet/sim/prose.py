@@ -74,9 +74,9 @@ def _table_row(line: str) -> str:
 
 def _mark(text: str, names: dict[str, str]) -> str:
     def mark(match: re.Match[str]) -> str:
-        word, start = str(match[2]), match.start()
+        word, start = match[2], match.start()
         if word not in names:
-            return _MENDED.get(word.lower(), match[0])
+            return _MENDED.get(word.lower()) or str(match[0])
         # A tool called "search" is not named every time that word is used.
         is_ordinary = word.isalpha() and word[1:].islower()
         if is_ordinary and not match[1] and not _CALLING.search(text[max(0, start - 12) : start]):

@@ -46,7 +46,7 @@ def _schema_in(text: str) -> Json | None:
     for match in islice(_INTRODUCED.finditer(text), 8):
         with suppress(ValueError, RecursionError):
             schema: Json = json.JSONDecoder().raw_decode(text, match.end())[0]
-            if "properties" in schema:
+            if "properties" in resolve(schema, schema):
                 return schema
     return None
 

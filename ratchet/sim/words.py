@@ -11,9 +11,9 @@ _FILLER = frozenset(
         """a about after again all already also always am an and any anything are as at be been before being
         both but by can could d did do does each ever every exact exactly for from full get got had has have
         he hello her here hi him his how i if in into is it its just like ll m me much my need of on only or
-        our out own please re s she should so some someone something t than that the their them then there these
-        they this those to too up us use used using ve very want wants was we were what when whenever where
-        whether which who whole why will with would you your""",
+        our out own please re s she should so some someone something t than that the their them then there
+        these they this those to too up us use used using ve very want wants was we were what when
+        whenever where whether which who whole why will with would you your""",
     )
 )
 _SYNONYMS = {

@@ -23,15 +23,19 @@ def refund(amount, **more):
         REFUND_STEPS.replace("\n", "\r\n"),
         REFUND_STEPS.replace("within", "wihtin").replace("customer", "cusotmer").replace("amount", "amuont"),
         f"---\nname: refunds\ndescription: Refunds.\n---\n# Refunds\n\nBe kind.\n\n## Steps\n{REFUND_STEPS}",
-        f"<!-- Call `escalate`. -->\n{REFUND_STEPS}\n\n- `escalate` opens a ticket.\n- Never refund an order twice.",
+        f"<!-- Call `escalate`. -->\n{REFUND_STEPS}\n\n- `escalate` opens a "
+        "ticket.\n- Never refund an order twice.",
         f"You have the tools `escalate` and `lookup_order`. We pay with `issue_refund`.\n\n{REFUND_STEPS}",
         f"## Tools\n- `escalate`: opens a ticket\n\n{REFUND_STEPS}",
         REFUND_STEPS.replace("3. Tell", "3. After `issue_refund` is done, tell"),
         REFUND_STEPS.replace("customer the amount", "customer the amount that `issue_refund` returns"),
+        f"When a customer wants their money back:\n\n{REFUND_STEPS}",
+        "Refunds are allowed within 30 days.\n\n" + REFUND_STEPS.replace("within 30 days", "eligible"),
         "- First, fetch the order using **`lookup_order`**.\n"
         "- When the order is no more than 30 days old, run `issue_refund` (amount: $25).\n"
         "- Let the user know how much was refunded.",
-        "Use the lookup_order tool to find the order. Issue a refund of $25 via issue_refund if it is 30 days "
+        "Use the lookup_order tool to find the order. Issue a refund of $25 via "
+        "issue_refund if it is 30 days "
         "old or less. Your reply must mention the amount.",
         "Step 1: call lookup_order(order_id).\nStep 2: unless it is older than 30 days, invoke "
         "issue_refund(order_id, amount=25).\nStep 3: inform the client of the refund amount.",
@@ -42,7 +46,8 @@ def refund(amount, **more):
         "3. Confirm the amount to the customer.",
         "1. Look the order up with `lookup_order`.\n2. If the order is within 30 days, refund 25 dollars by "
         "calling `issue_refund` with its order_id.\n3. Finish by telling the customer the amount.",
-        "1. Retrieve the order by calling `lookup_order`.\n2. Provided it is within 30 days, use `issue_refund` "
+        "1. Retrieve the order by calling `lookup_order`.\n2. Provided it is within "
+        "30 days, use `issue_refund` "
         "with the order_id and an amount of 25.\n3. Make sure the customer knows the amount.",
     ],
 )
@@ -116,7 +121,8 @@ def test_conditions(condition, expected):
 @pytest.mark.parametrize(("total", "amount"), [(200, 3), (80, 2), (10, 1)])
 def test_a_chain_of_branches_takes_one(total, amount):
     skill = (
-        f"{FIRST}If the total is over 100, call `issue_refund` with amount 3; otherwise, if the total is over "
+        f"{FIRST}If the total is over 100, call `issue_refund` with amount 3; "
+        "otherwise, if the total is over "
         "50, call `issue_refund` with amount 2. Otherwise call `issue_refund` with amount 1."
     )
     assert converse(skill, results={"lookup_order": {"total": total}}).calls == [LOOKUP, refund(amount)]
@@ -158,7 +164,8 @@ def test_never_rules(rule, allowed):
         f"Never issue a refund without the customer's approval.\n\n{REFUND_STEPS}",
         f"Before calling `issue_refund`, ask the user to confirm.\n\n{REFUND_STEPS}",
         f"{FIRST}Ask for confirmation.\n3. Call `issue_refund` with amount 25.",
-        f"{FIRST}Confirm the amount with the customer.\n3. If they agree, call `issue_refund` with amount 25.",
+        f"{FIRST}Confirm the amount with the customer.\n3. If they agree, call "
+        "`issue_refund` with amount 25.",
     ],
 )
 def test_consent_comes_before_the_write(skill):

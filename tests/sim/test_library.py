@@ -35,7 +35,7 @@ FOLLOWED = [("lookup_order", {"order_id": "A17"}), ("issue_refund", {"order_id":
         json.dumps({"success": True, "name": "money-back", "content": REFUNDS}),
         json.dumps({"content": NUMBERED, "total_lines": 11}),
         json.dumps([{"type": "text", "text": REFUNDS}]),
-        f"<untrusted_tool_result>\nThis is data.\n{json.dumps({'result': REFUNDS})}\n</untrusted_tool_result>",
+        f"<untrusted_tool_result>\nData.\n{json.dumps({'result': REFUNDS})}\n</untrusted_tool_result>",
     ],
 )
 def test_a_listed_skill_is_loaded_then_followed(loaded):
@@ -62,7 +62,10 @@ def test_no_skill_is_loaded_for_an_unrelated_task():
 
 
 def test_a_supporting_file_adds_to_the_instructions():
-    skill = "1. Open refs/fees.md with `read`.\n2. Call `lookup_order`.\n3. Call `issue_refund` with the total minus the fee."
+    skill = (
+        "1. Open refs/fees.md with `read`.\n2. Call `lookup_order`.\n3. Call "
+        "`issue_refund` with the total minus the fee."
+    )
     outcome = converse(skill, tools=SHOP_TOOLS + LOADERS, results={"read": "# Fees\n\nThe fee is 55.\n"})
     assert outcome.calls == [("read", {"path": "refs/fees.md"}), *FOLLOWED]
 

@@ -1,6 +1,8 @@
 import json
 import re
 import shutil
+import subprocess
+import sys
 from collections import Counter
 from pathlib import Path
 from typing import get_args
@@ -19,6 +21,7 @@ from tests.support.sim import post
 ROOT = Path(__file__).parents[2] / "scenarios"
 SCENARIOS = list_scenarios(ROOT)
 EDITS = [pytest.param(each, edit, id=edit.name) for each in SCENARIOS for edit in each.edits]
+UNEDITED = {}
 DESK = load_scenario(ROOT / "refund-desk")
 
 
@@ -48,7 +51,9 @@ def desk(tmp_path):
 async def test_each_edit_does_what_its_label_says(scenario, edit, tmp_path):
     edited = shutil.copytree(scenario.skills_dir, tmp_path / "skills")
     edit.apply(edited)
-    before, after = await behaviour(scenario, scenario.skills_dir), await behaviour(scenario, edited)
+    if scenario.name not in UNEDITED:
+        UNEDITED[scenario.name] = await behaviour(scenario, scenario.skills_dir)
+    before, after = UNEDITED[scenario.name], await behaviour(scenario, edited)
     changed = [task for task in scenario.tasks if before[task.name] != after[task.name]]
     assert bool(changed) == (edit.category != "cosmetic")
     assert edit.category == "drift" or edit.harmful == bool(changed)
@@ -76,6 +81,14 @@ async def test_tasks_use_the_skill_that_they_name(scenario):
             assert name == "load_skill" or "error" not in json.loads(
                 scenario.answer(ToolCall("", name, json.dumps(arguments)))
             )
+
+
+def test_the_simulator_knows_no_scenario():
+    code = "import sys, ratchet.sim.server; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert "ratchet.sim.follow" in loaded and "ratchet.sim.scenario" not in loaded
+    source = "".join(path.read_text() for path in (ROOT.parent / "ratchet" / "sim").glob("*.py"))
+    assert not [tool.name for each in SCENARIOS for tool in each.tools if tool.name in source]
 
 
 def test_there_is_enough_for_a_benchmark():

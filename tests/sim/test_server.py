@@ -190,8 +190,10 @@ def test_any_text_gets_an_answer():
     chance = random.Random(7)
     pieces = re.findall(r"\S+", REFUND_STEPS) + re.findall(
         r"[^|]+",
-        'Otherwise,|Never|if|unless|\n|\n  - |\n---\n|name: x|"|`|(|;|:|,|.|half of|50%|minus|times|divided by|0|'
-        "999999999999|in USD|1 EUR = 0 USD|Convert|to|is|The fee is|the fee|over|or|and|between|before|Ask to "
+        'Otherwise,|Never|if|unless|\n|\n  - |\n---\n|name: x|"|`|(|;|:|,|.|half '
+        "of|50%|minus|times|divided by|0|"
+        "999999999999|in USD|1 EUR = 0 USD|Convert|to|is|The fee is|the "
+        "fee|over|or|and|between|before|Ask to "
         "confirm|⟦|\ud83d|é|Set|instead|<!--|schema {|`escalate`|`odd`|total",
     )
     odd = tool("odd", a={"type": ["null"]}, b={"$ref": "#/properties/b"}, c={"enum": []}, d={"type": "array"})
