@@ -1,0 +1,132 @@
+"""What changed between two versions of the skills."""
+
+import posixpath
+import re
+from typing import Literal
+
+from msgspec import Struct
+
+from ratchet.skills.alignment import Stretch, changed_stretches
+from ratchet.skills.content import is_opaque
+from ratchet.skills.frontmatter import split_front_matter
+from ratchet.skills.similarity import pair_similar
+from ratchet.skills.skillset import SkillSet, is_skill_file
+
+ChangeKind = Literal["added", "deleted", "modified", "renamed"]
+
+LEGAL_FIELDS = frozenset({"license", "licence", "copyright"})
+_LEGAL_FILE = re.compile(r"(LICEN[CS]E|COPYING)(\.txt|\.md)?")
+_CONTEXT_LINES = 3
+
+
+class Change(Struct, frozen=True):
+    # Where the file is now, or where it was if it is deleted.
+    path: str
+    # Where the file was; None if it is added.
+    old_path: str | None
+    skill: str
+    kind: ChangeKind
+    # No model could ever act on it.
+    invisible: bool
+    diff: str
+    # The skill's name before the edit, when that was another.
+    old_skill: str | None = None
+
+
+class Edit(Struct, frozen=True):
+    changes: tuple[Change, ...] = ()
+
+    @property
+    def skills(self) -> tuple[str, ...]:
+        """The edited skills and plain prompts. One that is renamed stands under its new name."""
+        return tuple(sorted({change.skill for change in self.changes}))
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.changes
+
+
+def diff(base: SkillSet, candidate: SkillSet) -> Edit:
+    old, new = base.files, candidate.files
+    moves = _moves(base, candidate)
+    pairs: list[tuple[str | None, str | None]] = [*moves.items()]
+    pairs += [(path, path) for path in old if path in new and old[path] != new[path]]
+    pairs += [(path, None) for path in old.keys() - new.keys() - moves.keys()]
+    pairs += [(None, path) for path in new.keys() - old.keys() - set(moves.values())]
+    changes = (_change(base, old_path, candidate, new_path) for old_path, new_path in pairs)
+    return Edit(tuple(sorted(changes, key=lambda change: change.path)))
+
+
+def _moves(base: SkillSet, candidate: SkillSet) -> dict[str, str]:
+    """Skills are paired first, so that their supporting files move with them."""
+    gone = {path: text for path, text in base.files.items() if path not in candidate.files}
+    fresh = {path: text for path, text in candidate.files.items() if path not in base.files}
+    moves: dict[str, str] = {}
+
+    def move(pairs: dict[str, str]) -> None:
+        for source, target in pairs.items():
+            if source in gone and target in fresh:
+                moves[source] = target
+                del gone[source], fresh[target]
+
+    move({s.path: candidate.skills[name].path for name, s in base.skills.items() if name in candidate.skills})
+    move(pair_similar(*({p: t for p, t in side.items() if is_skill_file(p)} for side in (gone, fresh))))
+    for source, target in list(moves.items()):
+        before, after = (posixpath.join(posixpath.dirname(path), "") for path in (source, target))
+        move({path: after + path.removeprefix(before) for path in gone if path.startswith(before)})
+    move(pair_similar(*({p: t for p, t in side.items() if not is_skill_file(p)} for side in (gone, fresh))))
+    return moves
+
+
+def _change(base: SkillSet, old_path: str | None, candidate: SkillSet, new_path: str | None) -> Change:
+    path = new_path or old_path or ""
+    old = base.files[old_path] if old_path else ""
+    new = candidate.files[new_path] if new_path else ""
+    kind: ChangeKind = "modified" if old_path == new_path else "renamed"
+    if not (old_path and new_path):
+        kind = "added" if new_path else "deleted"
+    skill = (candidate if new_path else base).skill_of(path)
+    old_skill = base.skill_of(old_path) if old_path else skill
+    invisible = all(_LEGAL_FILE.fullmatch(posixpath.basename(p)) for p in (old_path, new_path) if p) or (
+        kind == "modified" and _substance(path, old) == _substance(path, new)
+    )
+    header = f"--- {f'a/{old_path}' if old_path else '/dev/null'}\n"
+    header += f"+++ {f'b/{new_path}' if new_path else '/dev/null'}\n"
+    renamed_from = old_skill if old_skill != skill else None
+    return Change(path, old_path, skill, kind, invisible, header + _hunks(old, new), renamed_from)
+
+
+def _substance(path: str, text: str) -> str:
+    for field in reversed(split_front_matter(text).fields if is_skill_file(path) else ()):
+        if field.key in LEGAL_FIELDS:
+            text = text[: field.start] + text[field.end :]
+    return text.rstrip()
+
+
+def _hunks(old_text: str, new_text: str) -> str:
+    if is_opaque(old_text) or is_opaque(new_text):
+        return "" if old_text == new_text else "The file is binary, oversize or a link, and it changed.\n"
+    old, new = (re.findall(r"[^\n]*\n|[^\n]+", text) for text in (old_text, new_text))
+    groups: list[list[Stretch]] = []
+    for stretch in changed_stretches(old, new):
+        if not groups or stretch.old_start - groups[-1][-1].old_end > 2 * _CONTEXT_LINES:
+            groups.append([])
+        groups[-1].append(stretch)
+    lines = []
+    for group in groups:
+        first, last = group[0], group[-1]
+        before, after = min(_CONTEXT_LINES, first.old_start), min(_CONTEXT_LINES, len(old) - last.old_end)
+        at = first.old_start - before
+        new_range = _range(first.new_start - before, last.new_end + after)
+        lines.append(f"@@ -{_range(at, last.old_end + after)} +{new_range} @@\n")
+        for stretch in group:
+            lines += [f" {line}" for line in old[at : stretch.old_start]]
+            lines += [f"-{line}" for line in old[stretch.old_start : stretch.old_end]]
+            lines += [f"+{line}" for line in new[stretch.new_start : stretch.new_end]]
+            at = stretch.old_end
+        lines += [f" {line}" for line in old[at : at + after]]
+    return "".join(line if line[-1] == "\n" else f"{line}\n\\ No newline at end of file\n" for line in lines)
+
+
+def _range(start: int, end: int) -> str:
+    return f"{start + 1 if end > start else start},{end - start}"

@@ -1,0 +1,120 @@
+"""Asks git about a folder. Nothing here writes to files, the index or refs."""
+
+import os
+import shlex
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ratchet.config.errors import UserError, did_you_mean
+
+# A hook or a parent git sets these for its own repository, and they would override the folder asked about.
+_MISLEADING = frozenset(
+    f"GIT_{name}"
+    for name in (
+        *("DIR", "WORK_TREE", "IMPLICIT_WORK_TREE", "COMMON_DIR", "INDEX_FILE", "PREFIX", "NAMESPACE"),
+        *("OBJECT_DIRECTORY", "ALTERNATE_OBJECT_DIRECTORIES", "SHALLOW_FILE", "GRAFT_FILE"),
+        *("LITERAL_PATHSPECS", "GLOB_PATHSPECS", "NOGLOB_PATHSPECS", "ICASE_PATHSPECS"),
+    )
+)
+_QUIET = {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
+
+
+class NoHistory(UserError):
+    """There is no git, no repository or no commit."""
+
+
+def start_git(folder: Path, *arguments: str, stderr: int = subprocess.PIPE) -> subprocess.Popen[bytes]:
+    environment = {name: value for name, value in os.environ.items() if name not in _MISLEADING} | _QUIET
+    command = ["git", "-C", str(folder), "-c", "core.fsmonitor=false", *arguments]
+    try:
+        return subprocess.Popen(
+            command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=stderr
+        )
+    except OSError as error:
+        raise NoHistory(f"Cannot run git: {error.strerror}. Install git and put it on PATH.") from None
+
+
+def _git(folder: Path, *arguments: str) -> tuple[int, str, str]:
+    process = start_git(folder, *arguments)
+    output, complaint = process.communicate()
+    return process.returncode, os.fsdecode(output), complaint.decode(errors="replace").strip()
+
+
+@dataclass(frozen=True)
+class Repository:
+    """The repository that keeps the history of `folder`, which is at `prefix` inside it."""
+
+    folder: Path
+    prefix: tuple[str, ...]
+    is_shallow: bool
+
+    @classmethod
+    def of(cls, folder: Path) -> "Repository":
+        if not folder.is_dir():
+            raise NoHistory(
+                f"There is no folder {folder}. Run `ratchet init` to find your skills, "
+                "or set RATCHET_SKILLS_REPO to their folder."
+            )
+        status, output, complaint = _git(folder, "rev-parse", "--is-shallow-repository", "--show-prefix")
+        if status and "not a git repository" not in complaint:
+            raise NoHistory(f"git cannot read {folder}: {complaint}")
+        shallow, _, prefix = output.removesuffix("\n").partition("\n")
+        if status or (prefix and _git(folder, "check-ignore", "-q", ".")[0] == 0):
+            cause = "is not in a git repository" if status else "is ignored by the git repository around it"
+            raise NoHistory(
+                f"{folder} {cause}, so there is no earlier version to compare with. "
+                f"Run: {_first_commit(folder, 'git init && ')}"
+            )
+        return cls(folder, tuple(filter(None, prefix.split("/"))), shallow == "true")
+
+    def ignored(self) -> frozenset[str]:
+        """Ignored files and folders, relative to the folder."""
+        listing = self._ask("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+        return frozenset(path.removesuffix("/") for path in listing.split("\0") if path)
+
+    def commit(self, ref: str) -> str:
+        if found := self._find(ref):
+            return found
+        names = self._ask("for-each-ref", "--count=1000", "--format=%(refname:short)").split()
+        if not names and not self._find("HEAD"):
+            raise NoHistory(
+                f"The repository at {self.folder} has no commit, so there is no earlier version to "
+                f"compare with. Run: {_first_commit(self.folder)}"
+            )
+        remedy = "Run `git fetch`, or choose one from `git branch --all` or `git log --oneline`."
+        if self.is_shallow:
+            remedy = (
+                "This clone is shallow. Run: git fetch --unshallow origin "
+                "'+refs/heads/*:refs/remotes/origin/*' (with actions/checkout, set fetch-depth: 0)."
+            )
+        raise UserError(f"git knows no commit {ref!r} in {self.folder}.{did_you_mean(ref, names)} {remedy}")
+
+    def commits_touching(self, pathspecs: Sequence[str], limit: int) -> list[str]:
+        head = self.commit("HEAD")
+        return [head, *self._ask("rev-list", f"--max-count={limit}", head, "--", *pathspecs).split()]
+
+    def _find(self, ref: str) -> str | None:
+        if "\0" in ref or ref.startswith(("-", "^")):
+            return None
+        status, output, _ = _git(self.folder, "rev-parse", "--verify", "--quiet", f"{ref}^{{commit}}")
+        return None if status else output.strip()
+
+    def _ask(self, *arguments: str) -> str:
+        status, output, complaint = _git(self.folder, *arguments)
+        if status:
+            raise UserError(f"git {arguments[0]} failed in {self.folder}: {complaint}")
+        return output
+
+
+def ignored_in(folder: Path) -> frozenset[str]:
+    """Nothing is ignored in a folder that has no repository of its own."""
+    try:
+        return Repository.of(folder).ignored()
+    except NoHistory:
+        return frozenset()
+
+
+def _first_commit(folder: Path, first: str = "") -> str:
+    return f'cd {shlex.quote(str(folder))} && {first}git add . && git commit -m "Add skills"'
