@@ -1,0 +1,171 @@
+"""The entry of an index that stands around a description: a line, an XML element or a JSON object."""
+
+import html
+import posixpath
+import re
+from typing import Literal, NamedTuple
+
+from ratchet.traces.slots.layers import Escaped, JsonString, line_end, line_start
+from ratchet.traces.slots.views import Span, splice
+
+Style = Literal["line", "element", "object"]
+
+_REACH = 400
+_OPENING_TAG = re.compile(r"<([A-Za-z][\w:.-]{0,40})(?=[\s>])")
+_BRACE_OR_STRING = re.compile(r"""[{}]|"(?:[^"\\\n]++|\\.)*+"|'(?:[^'\\\n]++|\\.)*+'""")
+_BULLET = re.compile(r"(?:[-*+•]|\d{1,4}[.)]|#{1,6}) ")
+_LAST_CLOSING_TAG = re.compile(r"</([\w:.-]{1,40})>\Z")
+
+
+class Naming(NamedTuple):
+    name: str
+    path: str
+
+
+class Entry(NamedTuple):
+    span: Span
+    style: Style
+    # Where the name and the description are in the span's view.
+    name: tuple[int, int]
+    description: tuple[int, int]
+    # What the description is written in, inside the entry.
+    layer: Escaped | None = None
+
+    def restyled(self, old: Naming, new: Naming, description: str | None) -> str:
+        """This entry for another skill, or with another description."""
+        text, offset = self.span.text, self.span.start
+        start, end = (position - offset for position in self.description)
+        changes = [(start, end, text[start:end] if description is None else self._encode(description))]
+        if new.name != old.name:
+            changes.append((self.name[0] - offset, self.name[1] - offset, self._encode(new.name)))
+        return splice(text, changes + [c for c in path_changes(text, old, new) if not start <= c[0] < end])
+
+    def _encode(self, text: str) -> str:
+        if self.layer:
+            return self.layer.encode(text)
+        return html.escape(text, quote=False) if self.style == "element" else text
+
+
+def name_pattern(name: str) -> re.Pattern[str]:
+    """The name as a word, as JSON may have escaped it too, and not as a tag, a key or part of a path."""
+    forms = "|".join(map(re.escape, {name, name.encode("unicode_escape").decode().replace("\\x", "\\u00")}))
+    return re.compile(rf"(?<![\w<-])(?<![\w<]/)(?:{forms})(?![\w/=-]|\.\w)")
+
+
+def path_changes(text: str, old: Naming, new: Naming) -> list[tuple[int, int, str]]:
+    """The agent may keep its skills somewhere else, so any ending of the old path stands for it."""
+    changes = []
+    for before, after in ((old.path, new.path), (posixpath.dirname(old.path), posixpath.dirname(new.path))):
+        olds, news = before.split("/"), after.split("/")
+        least = 2 if before == old.path and len(olds) > 1 else 1
+        for skipped in range(len(olds) - least + 1) if before and before != after else ():
+            ending = re.escape("/".join(olds[skipped:]))
+            lead = r"(?<![\w.-])" if "/" in ending or before == old.path else "(?<=[^<]/)"
+            new_ending = "/".join(
+                news[skipped if olds[:skipped] == news[:skipped] else skipped - len(olds) :]
+            )
+            changes += [(*m.span(), new_ending) for m in re.finditer(rf"{lead}{ending}(?![\w-])", text)]
+    return changes
+
+
+def entry_around(description: Span, name: str) -> Entry | None:
+    view, pattern = description.view, name_pattern(name)
+    layer = view.layer if isinstance(view.layer, Escaped) else None
+    outer = description.outward() if layer else None
+    entry = _element(description, pattern) or _line(description, pattern)
+    if entry and outer and isinstance(layer, JsonString) and entry.span.text == view.text:
+        return _list_item(entry, outer, layer) or entry
+    if entry or not outer:
+        return entry
+    around = _object(outer, pattern) if isinstance(layer, JsonString) else _element(outer, pattern)
+    return around and around._replace(layer=layer)
+
+
+def _entry(inner: Span, start: int, end: int, style: Style, pattern: re.Pattern[str]) -> Entry | None:
+    text = inner.view.text
+    names = [*pattern.finditer(text, start, inner.start), *pattern.finditer(text, inner.end, end)]
+    # A skill may be called `name` or `description`, like the labels around it.
+    name = next((m for m in names if text.endswith((": ", ':"', ': "', ">"), 0, m.start())), None)
+    name = name or next(iter(names), None)
+    return Entry(Span(inner.view, start, end), style, name.span(), inner[1:]) if name else None
+
+
+def _element(inner: Span, pattern: re.Pattern[str]) -> Entry | None:
+    text, floor = inner.view.text, max(0, inner.start - _REACH)
+    if not text[floor : inner.start].rstrip().endswith((">", '="')):
+        return None
+    for tag in list(_OPENING_TAG.finditer(text, floor, inner.start))[::-1]:
+        closing = re.compile(rf"</{re.escape(tag[1])}>|/>").finditer(text, tag.end(), inner.end + _REACH)
+        end = next((m.end() for m in closing if m[0] != "/>" or "<" not in text[tag.end() : m.start()]), 0)
+        is_only = not re.search(r"\n[ \t]*[-*] ", text[tag.end() : inner.start] + text[inner.end : end])
+        if end >= inner.end and is_only and (entry := _entry(inner, tag.start(), end, "element", pattern)):
+            return entry
+    return None
+
+
+def _object(inner: Span, pattern: re.Pattern[str]) -> Entry | None:
+    text, floor = inner.view.text, max(0, inner.start - _REACH)
+    key = re.search(r"""["'][^"']{1,200}["']\s{0,4}:\s{0,4}["']\Z""", text[floor : inner.start])
+    if (
+        key
+        and not re.match(r".description.\s*:", key[0])
+        and pattern.fullmatch(key[0][1:].split(key[0][0])[0])
+    ):
+        return _entry(inner, floor + key.start(), inner.end + 1, "object", pattern)
+    start = inner.start
+    while (start := text.rfind("{", floor, start)) >= 0:
+        depth = 0
+        for token in _BRACE_OR_STRING.finditer(text, start, inner.end + 4 * _REACH):
+            depth += {"{": 1, "}": -1}.get(token[0], 0)
+            if depth == 0:
+                if token.end() > inner.end:
+                    return _entry(inner, start, token.end(), "object", pattern) or _keyed(
+                        inner, start, token.end(), pattern
+                    )
+                break
+        else:
+            return None
+    return None
+
+
+def _keyed(inner: Span, start: int, end: int, pattern: re.Pattern[str]) -> Entry | None:
+    """`"name": {"description": ...}`."""
+    floor = max(0, start - _REACH)
+    key = re.search(r"""["'][^"']{1,200}["']\s{0,4}:\s{0,4}\Z""", inner.view.text[floor:start])
+    return _entry(inner, floor + key.start(), end, "object", pattern) if key else None
+
+
+def _list_item(entry: Entry, outer: Span, layer: JsonString) -> Entry | None:
+    if not layer.outer[: layer.start - 1].rstrip().endswith(("[", ",")):
+        return None
+    name = layer.outward(entry.name[0]), layer.outward(entry.name[1])
+    return Entry(Span(outer.view, layer.start - 1, layer.end + 1), "object", name, outer[1:], layer)
+
+
+def _line(inner: Span, pattern: re.Pattern[str]) -> Entry | None:
+    text = inner.view.text
+    start, end = line_start(text, inner.start), line_end(text, inner.end)
+    for _ in range(3):
+        if inner.start - start > _REACH or end - inner.end > _REACH:
+            return None
+        if name := pattern.search(text, start, inner.start):
+            break
+        if not start or _BULLET.match(text[start : inner.start].lstrip()):
+            return None
+        start = line_start(text, start - 1)
+    else:
+        return None
+    lead = text[start : name.start()]
+    margin = len(lead) - len(lead.lstrip())
+    bullet = _BULLET.search(text, start, name.start())
+    start = bullet.start() if bullet else start + margin
+    while end < len(text) and end - inner.end < _REACH:
+        line = text[end + 1 : line_end(text, end + 1)]
+        is_deeper = len(line) - len(line.lstrip()) > margin and bool(line.strip())
+        if not (is_deeper or (f"/{name[0]}/" in line and not _BULLET.match(line.lstrip()))):
+            break
+        end += 1 + len(line)
+    own = text[start:end].rstrip()
+    if (tag := _LAST_CLOSING_TAG.search(own, inner.end - start)) and f"<{tag[1]}" not in own:
+        own = own[: tag.start()]
+    return Entry(Span(inner.view, start, start + len(own)), "line", name.span(), inner[1:])

@@ -1,0 +1,126 @@
+"""Finds a run's slots. Where two sightings overlap, the one that explains more text wins."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import chain, pairwise
+
+from ratchet.skills.skillset import SkillSet, is_skill_file
+from ratchet.traces.slots.hidden import Hider
+from ratchet.traces.slots.match_descriptions import Mention, mentions_in
+from ratchet.traces.slots.match_files import Document, Sighting, partial_sightings, whole_sightings
+from ratchet.traces.slots.model import TOOLS, Listing, Place, Slots, digest
+from ratchet.traces.slots.reads import calls_answered
+from ratchet.traces.slots.squeezed import Corpus
+from ratchet.traces.slots.text_slots import is_credible, mentions, nearby, text_slot
+from ratchet.traces.slots.views import Span, Views
+from ratchet.wire.conversation import Conversation
+
+# A description this close above its own body is that body's heading.
+_HEADING_REACH = 200
+
+
+def find_slots(conversation: Conversation, versions: Sequence[SkillSet]) -> Slots:
+    """`versions` are the working tree, then its history, newest first."""
+    views = Views(conversation)
+    corpus, hider, calls = Corpus(views), Hider(views), calls_answered(conversation)
+    asked = {index: "\n".join(call.arguments for call in made) for index, made in calls.items()}
+    systems = {TOOLS} | {n for n, message in enumerate(conversation.messages) if message.role == "system"}
+    documents = _documents(versions, hider)
+    sightings = chain(*(whole_sightings(corpus, d) for d in documents), partial_sightings(corpus, documents))
+    found: list[Sighting | Mention] = [
+        sighting
+        for sighting in sightings
+        if is_credible(sighting, asked.get(index := sighting.span.view.place[0], ""), index in systems)
+    ]
+    found += mentions_in(corpus, versions, hider)
+    found.sort(key=lambda item: _rank(item, asked.get(item.span.view.place[0], "")), reverse=True)
+    kept = sorted(
+        _without_overlaps(found), key=lambda item: (item.span.view.place, item.span.outermost().start)
+    )
+    shown = [item for item in kept if isinstance(item, Sighting)]
+    described = [item for item in kept if isinstance(item, Mention)]
+    texts = tuple(text_slot(item, views, calls.get(item.span.view.place[0], ())) for item in shown)
+    indexed = _indexed(described, shown, set(calls))
+    listings = tuple(_listing(item, views, alone=n not in indexed) for n, item in enumerate(described))
+    if not kept:
+        return Slots()
+    votes = Counter(chain(*(s.document.versions for s in shown), *(m.versions for m in described)))
+    seen = {slot.skill for slot in texts} | {listing.skill for listing in listings}
+    # An index lists all the skills there were, so of versions that fit equally the smallest is the likeliest.
+    recorded = max(votes, key=lambda n: (votes[n], -len(versions[n].skills) if indexed else 0, -n))
+    return Slots(texts, listings, tuple(sorted(versions[recorded].names - seen)))
+
+
+def _documents(versions: Sequence[SkillSet], hider: Hider) -> list[Document]:
+    documents: dict[tuple[str, str], Document] = {}
+    for index, version in enumerate(versions):
+        for path, text in version.texts.items():
+            if (path, text) not in documents:
+                name = version.skill_of(path)
+                skill = None if is_skill_file(path) else version.skills.get(name)
+                relative = path.removeprefix(skill.folder).removeprefix("/") if skill else ""
+                documents[path, text] = Document(path, hider.hide(text).text, name, relative, [])
+            documents[path, text].versions.append(index)
+    return list(documents.values())
+
+
+def _rank(item: Sighting | Mention, asked: str) -> tuple[int, ...]:
+    likelihood = item.span.view.likelihood
+    if isinstance(item, Mention):
+        is_named = bool(item.entry and item.description.path in item.entry.span.text)
+        return item.size, bool(item.entry), not item.is_cut, likelihood, is_named, 0, -item.versions[0]
+    document = item.document
+    named = mentions(document, asked) or mentions(document, nearby(item.span))
+    is_exact = item.span.text in document.text
+    return item.size, False, item.extent != "excerpt", likelihood, named, is_exact, -document.versions[0]
+
+
+def _without_overlaps(ranked: Iterable[Sighting | Mention]) -> Iterable[Sighting | Mention]:
+    taken: dict[tuple[Place, str], bytearray] = {}
+
+    def marks(span: Span, owner: str) -> bytearray:
+        if (key := (span.view.place, owner)) not in taken:
+            taken[key] = bytearray(len(span.view.text))
+        return taken[key]
+
+    for item in ranked:
+        claims = [
+            (span.outermost(), "") for span in (item.claims if isinstance(item, Sighting) else [item.span])
+        ]
+        if any(marks(span, "").find(1, span.start, span.end) >= 0 for span, _ in claims):
+            continue
+        if isinstance(item, Sighting):
+            # Other files may stand in a template's holes, but not the template's own lines.
+            whole, path = item.span.outermost(), item.document.path
+            own = taken.get((whole.view.place, path))
+            if own and not item.template and own.find(1, whole.start, whole.end) >= 0:
+                continue
+            claims += [(whole, path)] if item.template else []
+        for span, owner in claims:
+            marks(span, owner)[span.start : span.end] = b"\1" * (span.end - span.start)
+        yield item
+
+
+def _indexed(described: list[Mention], shown: list[Sighting], answers: set[int]) -> set[int]:
+    """The descriptions that are entries of an index, each with a stretch to itself."""
+    bodies: dict[tuple[Place, str], list[int]] = {}
+    for body in shown:
+        bodies.setdefault((body.span.view.place, body.document.skill), []).append(body.span.outermost().start)
+    entries = {n: item.entry.span.outermost() for n, item in enumerate(described) if item.entry}
+    indexed = set(entries)
+    for (n, one), (m, other) in pairwise(entries.items()):
+        if one.view is other.view and other.start < one.end:
+            indexed -= {n, m}
+    for n, entry in entries.items():
+        for start in bodies.get((entry.view.place, described[n].description.skill), ()):
+            is_heading = entry.start <= start <= entry.end + _HEADING_REACH
+            between = entry.view.text[entry.end : start]
+            if entry.view.place[0] in answers or (is_heading and not any(map(str.isalpha, between))):
+                indexed.discard(n)
+    return indexed
+
+
+def _listing(item: Mention, views: Views, *, alone: bool) -> Listing:
+    skill, path, text = item.description
+    cut = item.size if item.is_cut else 0
+    return Listing(skill, path, views.anchor(item.span), digest(text), cut, item.ellipsis, alone)

@@ -1,0 +1,150 @@
+"""Answers a replayed call that loads a skill or reads one of its files, whether or not the golden did."""
+
+import posixpath
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ratchet.skills.skillset import SkillSet, is_skill_file
+from ratchet.traces.slots.imitate import Load, imitate
+from ratchet.traces.slots.model import Anchor, Slots, TextSlot
+from ratchet.traces.slots.reads import Read, calls_answered, name_words, read_of
+from ratchet.traces.slots.recording import Recording
+from ratchet.traces.slots.window import window
+from ratchet.wire.conversation import Conversation, Message, ToolCall, said
+
+
+class Loaded(Struct, frozen=True):
+    # The tool result, then any user turn that this agent adds after it.
+    messages: tuple[Message, ...]
+    skill: str
+    path: str
+    # False for a supporting file, whose reading does not mean that the skill fired.
+    is_body: bool
+    # False when only some lines were asked for and others were left out.
+    is_whole: bool
+
+
+def skill_loader(
+    conversation: Conversation, slots: Slots, skills: SkillSet
+) -> Callable[[ToolCall], Loaded | None]:
+    """`conversation` is the golden as recorded, not a filled one."""
+    return _Loader(conversation, slots, skills).load
+
+
+class _Target(NamedTuple):
+    path: str
+    by_name: bool
+
+
+class _Loader:
+    def __init__(self, conversation: Conversation, slots: Slots, skills: SkillSet) -> None:
+        self._conversation, self._slots, self._skills = conversation, slots, skills
+
+    @cached_property
+    def _recording(self) -> Recording:
+        return Recording(self._conversation, self._slots)
+
+    @cached_property
+    def _loads(self) -> list[Load]:
+        return list(_recorded_loads(self._recording))
+
+    def load(self, call: ToolCall) -> Loaded | None:
+        read = read_of(call)
+        if read is None:
+            return None
+        loads = [load for load in self._loads if load.call.name == call.name]
+        target = self._by_name(call, read, loads) or self._by_path(read)
+        if target is None or not (read.is_certain or loads):
+            return None
+        path, skill = target.path, self._skills.skill_of(target.path)
+        text = self._recording.hider.hide(self._skills.texts[path]).text
+        first, last = read.lines or (1, 0)
+        lines = TextSlot(skill, path, Anchor(0), "", "lines", first, last)
+        start, end = window(lines, text, "")
+        is_body = is_skill_file(path) or skill == path
+        alike = [
+            load
+            for load in loads
+            if load.read.numbered == read.numbered
+            and (not target.by_name or bool(load.slot.relative) != is_body)
+            and (load.slot.extent != "body" or is_body)
+        ]
+        if alike:
+            model = max(
+                alike, key=lambda load: (load.call.arguments == call.arguments, load.slot.path == path)
+            )
+            messages = imitate(
+                self._recording, model, call, lines if read.lines else None, self._skills, path
+            )
+        else:
+            shown = text[start:end] if read.lines else text
+            if read.numbered:
+                numbered = enumerate(text[start:end].split("\n"), text.count("\n", 0, start) + 1)
+                shown = "".join(f"{number:>6}\t{line}\n" for number, line in numbered)
+            messages = (said("tool", shown),)
+        result = replace(messages[0], tool_call_id=call.id)
+        return Loaded((result, *messages[1:]), skill, path, is_body, not (text[:start] + text[end:]).strip())
+
+    def _by_name(self, call: ToolCall, read: Read, loads: list[Load]) -> _Target | None:
+        tools = (tool for tool in self._conversation.setup.tools if tool.name == call.name)
+        words = name_words(call.name).union(*(name_words(tool.description) for tool in tools))
+        was_by_name = any(load.slot.skill in map(_bare, load.read.targets) for load in loads)
+        if not (was_by_name or words & {"skill", "skills"}):
+            return None
+        for target in read.targets:
+            skill = self._skills.skills.get(target) or self._skills.skills.get(_bare(target))
+            if skill:
+                # Free text, such as a skill's arguments, names no file.
+                files = [t for t in read.targets if t != target and " " not in t and posixpath.splitext(t)[1]]
+                paths = [
+                    posixpath.normpath(posixpath.join(skill.folder, t)) for t in read.targets if t != target
+                ]
+                if path := next((path for path in paths if path in self._skills.texts), None):
+                    return _Target(path, by_name=True)
+                asks_for_file = files and any(word in call.arguments for word in ('path"', 'file"'))
+                return None if asks_for_file else _Target(skill.path, by_name=True)
+        return None
+
+    def _by_path(self, read: Read) -> _Target | None:
+        """The agent may keep its skills elsewhere, so a path counts from the skill's own folder."""
+        asked = ["/" + posixpath.normpath(target.replace("\\", "/")) for target in read.targets]
+        best, chosen = 0, None
+        for path in self._skills.texts:
+            skill = self._skills.skills.get(self._skills.skill_of(path))
+            inside = path.removeprefix(posixpath.dirname(skill.folder)).lstrip("/") if skill else path
+            for ending in (path, inside):
+                is_asked = any(
+                    t == f"/{ending}" or ("/" in ending and t.endswith(f"/{ending}")) for t in asked
+                )
+                if is_asked and len(ending) > best:
+                    best, chosen = len(ending), _Target(path, by_name=False)
+        return chosen
+
+
+def _bare(target: str) -> str:
+    """A skill's name without the category or plug-in before it."""
+    return target.replace(":", "/").rpartition("/")[2]
+
+
+def _recorded_loads(recording: Recording) -> Iterator[Load]:
+    """The calls that each fetched one file."""
+    messages, calls = recording.conversation.messages, calls_answered(recording.conversation)
+    for slot in recording.texts:
+        index = slot.at.message
+        if index not in calls or sum(other.at.message == index for other in recording.texts) > 1:
+            continue
+        for result in range(index, 0, -1):
+            if messages[result].role == "assistant":
+                break
+            call = calls[result][0] if messages[result].role == "tool" and result in calls else None
+            read = read_of(call) if call else None
+            name = posixpath.basename(slot.path)
+            if call and read and any(_bare(target) in (slot.skill, name) for target in read.targets):
+                yield Load(call, read, slot, tuple(dict.fromkeys((result, index))))
+                break
+            if result == index and call:
+                break
