@@ -93,7 +93,8 @@ INDEXES = {
     "yaml": lambda s: "skills:\n" + lines_index(s, "- name: {name}\n  description: {text}\n  file: {path}"),
     "xml": lambda s: xml_index(
         s,
-        "  <skill>\n    <name>{name}</name>\n    <description>{text}</description>\n    <at>~/{path}</at>\n  </skill>",
+        "  <skill>\n    <name>{name}</name>\n"
+        "    <description>{text}</description>\n    <at>~/{path}</at>\n  </skill>",
     ),
     "xml attributes": lambda s: xml_index(s, '<skill name="{name}" description="{text}"/>'),
     "json": lambda s: "Skills: " + json.dumps(records(s), ensure_ascii=False),

@@ -11,6 +11,7 @@ MAX_CONTEXTS = 200
 _BEFORE, _AFTER, _LEAST_LABEL = 16, 8, 4
 _KEY_BLOCK = re.compile(r"-----BEGIN [A-Z ]{1,40}-----[^-]{0,8192}+-----END [A-Z ]{1,40}-----")
 _WORD = re.compile(r"(?:(?:Bearer|Basic) )?[^\s\"'`$<{\[][^\s\"'`]{5,4096}")
+_QUOTED = re.compile(r"""(?<=(["']))[^\s"'$<{\[][^\n"']{3,1024}+(?=\1)""")
 _SPACE = re.compile(r"\s*")
 
 
@@ -54,7 +55,7 @@ class Hider:
 
     def _secret(self, text: str, position: int, after: str) -> tuple[int, int] | None:
         start = space.end() if (space := _SPACE.match(text, position)) else position
-        found = _KEY_BLOCK.match(text, start) or _WORD.match(text, start)
+        found = _KEY_BLOCK.match(text, start) or _QUOTED.match(text, start) or _WORD.match(text, start)
         if not found:
             return None
         secret = found[0]

@@ -69,14 +69,24 @@ class Sighting(NamedTuple):
 def whole_sightings(corpus: Corpus, document: Document) -> Iterator[Sighting]:
     file = document.squeezed
     forms: dict[Extent, int] = {"file": 0, "body": document.body_line} if document.body_line else {"file": 0}
+    may_be_rendered = _may_be_rendered(corpus, document)
     for extent, first in forms.items():
         needle, lines = file.text[file.starts[first] :], range(first, len(file.lines))
         for at in corpus.find(needle):
             span = corpus.span(at, at + len(needle))
             yield Sighting(document, span, len(needle), extent, lines, claims=(span,))
-        source = document.text[document.body_start if first else 0 :].strip()
+        source = document.text[document.body_start if first else 0 :].strip() if may_be_rendered else ""
         for syntax in (syntax for syntax, pattern in SYNTAXES.items() if any(pattern.findall(source))):
             yield from _renderings(corpus, Template(source, syntax), document, extent, lines)
+
+
+def _may_be_rendered(corpus: Corpus, document: Document) -> bool:
+    """Spares parsing most files: without blocks or comments, a line with no placeholder is sent as it is."""
+    inner = document.squeezed.lines[document.body_line + 1 : -1]
+    plain = next((line for line in inner if not any(mark in line for mark in "{}$%")), None)
+    return (
+        plain is None or plain in corpus.distinct or any(tag in document.text for tag in ("{%", "{#", "{{"))
+    )
 
 
 def _renderings(

@@ -51,10 +51,10 @@ class Corpus(Squeezed):
         self._views = list(views)
         super().__init__(self._BETWEEN.join(view.text for view in self._views))
         self._view_starts = [0, *accumulate(len(view.text) + len(self._BETWEEN) for view in self._views)]
-        self._distinct = frozenset(self.lines)
+        self.distinct = frozenset(self.lines)
 
     def find(self, needle: str, shared_by: int = 1) -> Iterator[int]:
-        if not needle or not self._distinct.issuperset(needle.split("\n")[1:-1]):
+        if not needle or not self.distinct.issuperset(needle.split("\n")[1:-1]):
             return
         at = -len(needle)
         for _ in range(MAX_OCCURRENCES + 4 * shared_by):

@@ -146,11 +146,11 @@ def test_credentials_stay_hidden(encoding):
     base = edited(
         "Above 500", "Use token=sk-live-1234567890, or https://bob:pa55word99@db.example.\nAbove 500"
     )
-    base = edited("Close by", f"Sign with:\n{key}\nClose by", files=base.files)
+    base = edited("Close by", f"Unlock with 'blue horse' and sign with:\n{key}\nClose by", files=base.files)
 
     def agent(skills):
         text = skills.files[REFUNDS]
-        for secret in ("sk-live-1234567890", "pa55word99", key):
+        for secret in ("sk-live-1234567890", "pa55word99", "blue horse", key):
             text = text.replace(secret, "[hidden]")
         return chat(ENCODINGS[encoding](text))
 
