@@ -14,7 +14,7 @@ MaxUsd = Annotated[
     str | None, typer.Option("--max-usd", metavar="USD", help="Spend at most this, within the other caps.")
 ]
 
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 def optional_usd(text: str | None, what: str) -> int | None:
@@ -30,9 +30,13 @@ def purpose_named(text: str) -> Purpose:
     )
 
 
+def optional_purpose(text: str | None) -> Purpose | None:
+    return None if text is None else purpose_named(text)
+
+
 def moment(text: str, what: str, now: float, zone: tzinfo) -> float:
     """A span back from now, or a date or time in the budget's time zone."""
-    if span := re.fullmatch(r"(\d{1,9}(?:\.\d{1,9})?) ?([smhdw])", text.strip().lower()):
+    if span := re.fullmatch(r"(\d{1,9}(?:\.\d{1,9})?) ?(min|[smhdw])", text.strip().lower()):
         return max(0.0, now - float(span[1]) * _SECONDS[span[2]])
     try:
         given = datetime.fromisoformat(text.strip())

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ratchet.cli.arguments import purpose_named
+from ratchet.cli.arguments import optional_purpose
 from ratchet.cli.output import AsJson, iso_time, local_time, print_json, say, table
 from ratchet.cli.running import with_services
+from ratchet.cli.spend import project_ledger
 from ratchet.config.errors import UserError
 from ratchet.config.money import dollars, parse_usd, usd_text
 
@@ -33,16 +34,19 @@ def raise_(
     """Lift a cap until the budget day ends. Every running process sees it at once."""
     from ratchet.ledger import adjustments, report
 
-    amount, named = parse_usd(usd, "The amount"), purpose_named(purpose) if purpose else None
+    amount, named = parse_usd(usd, "The amount"), optional_purpose(purpose)
 
     async def work(services: Services) -> None:
-        ledger = await services.ledger()
+        ledger = await project_ledger(services)
         made = await adjustments.raise_cap(ledger, amount, reason, purpose=named, key=key)
-        lifted = [use for use in (await report.today(ledger)).caps if use.scope == made.scope]
+        caps = (await report.today(ledger, simulated=services.config.simulated)).caps
+        lifted, daily = [use for use in caps if use.scope == made.scope], caps[0]
         if as_json:
             return print_json(_adjustment_json(made) | {"cap_usd": usd_text(lifted[0].cap)})
         for use in lifted:
-            say(f"For {made.day}, {use.label} is {dollars(use.cap)}.")
+            say(f"For {made.day}, {use.label} is {dollars(use.cap)}, with {dollars(use.left)} left.")
+        if daily.left < min(use.left for use in lifted):
+            say(f"The daily cap still applies, and has only {dollars(daily.left)} left.")
         return None
 
     with_services(work)
@@ -62,14 +66,14 @@ def correct(
     """Book a correction, as when an estimated charge turns out not to be on the invoice."""
     from ratchet.ledger import adjustments
 
-    amount, named = parse_usd(usd, "The amount", signed=True), purpose_named(purpose) if purpose else None
+    amount, named = parse_usd(usd, "The amount", signed=True), optional_purpose(purpose)
     try:
-        booked_on = date.fromisoformat(day) if day else None
+        booked_on = None if day is None else date.fromisoformat(day)
     except ValueError:
         raise UserError(f"--day is {day!r}. Write it as YYYY-MM-DD.") from None
 
     async def work(services: Services) -> Adjustment:
-        ledger = await services.ledger()
+        ledger = await project_ledger(services)
         return await adjustments.correct(ledger, amount, reason, purpose=named, key=key, day=booked_on)
 
     made = with_services(work)
@@ -84,7 +88,7 @@ def log(as_json: AsJson = False) -> None:
     from ratchet.ledger import adjustments
 
     async def work(services: Services) -> list[Adjustment]:
-        return await adjustments.adjustments(await services.ledger())
+        return await adjustments.adjustments(await project_ledger(services))
 
     made = with_services(work)
     if as_json:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 from zoneinfo import ZoneInfo
@@ -47,16 +48,26 @@ def purge(
             return print_json({"key_forgotten": True})
         return say("The old key is forgotten. Runs and goldens from before now show their stand-ins.")
     days = config.settings.ratchet_retention_days
-    if not (older_than or everything or days):
+    if older_than is None and not (everything or days):
         raise UserError("Say what to purge: --older-than 30d or --all, or set RATCHET_RETENTION_DAYS.")
     zone = ZoneInfo(config.settings.ratchet_budget_tz)
-    before = now if everything else moment(older_than or f"{days}d", "--older-than", now, zone)
+    before = now if everything else _cutoff(f"{days}d" if older_than is None else older_than, now, zone)
     runs = with_services(lambda services: upkeep.purge(services, before, dry_run=dry_run), config)
     if as_json:
         return print_json({"runs": runs, "dry_run": dry_run})
-    return say(
-        f"{'Would purge' if dry_run else 'Purged'} {count_of(runs, 'run')}. Goldens and spend are unchanged."
-    )
+    which = "" if everything else f" last active before {datetime.fromtimestamp(before, zone):%Y-%m-%d %H:%M}"
+    done = "Would purge" if dry_run else "Purged"
+    return say(f"{done} {count_of(runs, 'run')}{which}. Goldens and spend are unchanged.")
+
+
+def _cutoff(text: str, now: float, zone: ZoneInfo) -> float:
+    """Stricter than other times, since a slip here deletes everything."""
+    before = moment(text, "--older-than", now, zone)
+    if text.strip().lower().endswith("m"):
+        raise UserError(f"--older-than {text} could be minutes or months. Write it as 30min or as 180d.")
+    if before > now:
+        raise UserError(f"--older-than {text} is in the future. To purge every run, give --all.")
+    return before
 
 
 @app.command()
@@ -68,7 +79,7 @@ def backup(
     as_json: AsJson = False,
 ) -> None:
     """Copy the ledger, runs and goldens. It is safe while the proxy is running."""
-    from ratchet.daemon.backup import backup
+    from ratchet.daemon.backup import KEY_FILE, backup
 
     async def work(services: Services) -> list[Path]:
         return await backup(services, folder.resolve(), with_key=with_key)
@@ -77,4 +88,6 @@ def backup(
     if as_json:
         return print_json({"folder": str(folder.resolve()), "files": [str(path) for path in files]})
     say(f"Backed up to {folder}. To restore, stop Ratchet and put this folder in the place of var/.")
-    return say("It holds the PII key, so keep it private." if with_key else "Keep the PII key safe too.")
+    if any(path.name == KEY_FILE for path in files):
+        return say("It holds the PII key, so keep it private.")
+    return say("It holds no PII key. Without that key, restored runs show stand-ins for personal data.")

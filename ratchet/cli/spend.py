@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+from datetime import datetime
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from ratchet.cli.arguments import moment
-from ratchet.cli.output import SIMULATED, AsJson, iso_time, print_json, say, table
+from ratchet.cli.output import SIMULATED, AsJson, iso_time, note, print_json, say, table
 from ratchet.cli.running import with_services
 from ratchet.config.money import dollars, usd_text
 
 if TYPE_CHECKING:
     from ratchet.daemon.services import Services
+    from ratchet.ledger.ledger import Ledger
     from ratchet.ledger.report import Grouping, Spender, Today
     from ratchet.ledger.totals import Total
 
@@ -40,14 +42,12 @@ def spend(
     """Show spend against the caps. Simulated money is kept apart."""
     from ratchet.ledger import report
 
-    grouping: Grouping | None = by.value if by else "purpose" if since else None
+    grouping: Grouping | None = by.value if by else None if since is None else "purpose"
 
     async def work(services: Services) -> None:
-        ledger = await services.ledger()
+        ledger = await project_ledger(services)
         caps, now = ledger.caps, ledger.clock()
-        start = (
-            moment(since, "--since", now, caps.zone) if since else caps.start_of(caps.day_of(now)).timestamp()
-        )
+        start = moment(str(caps.day_of(now)) if since is None else since, "--since", now, caps.zone)
         books = []
         for simulated in (False, True):
             rows = await report.spenders(ledger, grouping, start, simulated=simulated) if grouping else None
@@ -56,13 +56,28 @@ def spend(
         if as_json:
             window = {"by": grouping, "since": iso_time(int(start * 1000))} if grouping else {}
             return print_json(_book_json(*real) | window | {"simulated": _book_json(*unreal)})
-        _print_book(*real, f"Spend on {real[0].day} ({caps.zone})", grouping, since)
+        span = (
+            "today" if since is None else f"since {datetime.fromtimestamp(start, caps.zone):%Y-%m-%d %H:%M}"
+        )
+        _print_book(*real, f"Spend on {real[0].day} ({caps.zone})", grouping, span)
         if services.config.simulated or unreal[0].by_purpose or unreal[1]:
             say()
-            _print_book(*unreal, f"On the simulator, with no real money {SIMULATED}", grouping, since)
+            _print_book(*unreal, f"On the simulator, with no real money {SIMULATED}", grouping, span)
         return None
 
     with_services(work)
+
+
+async def project_ledger(services: Services) -> Ledger:
+    """Says so when it is new: in the wrong folder, an empty ledger would look like good news."""
+    from ratchet.store.schema import LEDGER_FILE
+
+    folder = services.settings.ratchet_data_dir
+    is_new = not (folder / LEDGER_FILE).exists()
+    ledger = await services.ledger()
+    if is_new:
+        note(f"Started a new ledger in {folder}. If you meant another, run this in that project's folder.")
+    return ledger
 
 
 def _total_json(total: Total) -> dict[str, str]:
@@ -84,7 +99,7 @@ def _book_json(today: Today, rows: list[Spender] | None) -> dict[str, Any]:
         "caps": [
             {"name": use.name, "cap_usd": usd_text(use.cap), "raised_usd": usd_text(use.raised)}
             | _total_json(use.total)
-            | {"resets_at": use.resets.isoformat() if use.resets else None}
+            | {"left_usd": usd_text(use.left), "resets_at": use.resets.isoformat() if use.resets else None}
             for use in today.caps
         ],
     }
@@ -96,26 +111,20 @@ def _amounts(total: Total) -> list[str]:
     return [dollars(amount) for amount in (total.settled - total.estimated, total.estimated, total.reserved)]
 
 
-def _print_book(
-    today: Today, rows: list[Spender] | None, title: str, by: str | None, since: str | None
-) -> None:
+def _print_book(today: Today, rows: list[Spender] | None, title: str, by: str | None, span: str) -> None:
     say(title, bold=True)
     lines = []
     for use in today.caps:
-        if use.name != "bench" or use.total.settled:
-            left = max(0, use.cap - use.total.settled - use.total.reserved)
+        if use.name != "bench" or use.left < use.cap:
             name = f"{use.name} (raised by {dollars(use.raised)})" if use.raised else use.name
-            lines.append([name, dollars(use.cap), *_amounts(use.total), dollars(left)])
+            lines.append([name, dollars(use.cap), *_amounts(use.total), dollars(use.left)])
     table(["Cap", "Limit", "Settled", "Estimated", "Reserved", "Left"], lines)
     if rows is None and today.by_purpose:
         replays = f"; replays are {dollars(today.replays)} of that" if today.replays else ""
-        say(
-            "By purpose: "
-            + ", ".join(f"{name} {dollars(usd)}" for name, usd in today.by_purpose.items())
-            + replays
-        )
+        parts = ", ".join(f"{name} {dollars(usd)}" for name, usd in today.by_purpose.items())
+        say(f"By purpose: {parts}{replays}")
     elif rows is not None:
-        say(f"\nBy {by}, {f'since {since}' if since else 'today'}{'' if rows else ': nothing'}", bold=True)
+        say(f"\nBy {by}, {span}{'' if rows else ': nothing'}", bold=True)
     if rows:
         shown = [[row.name or f"(no {by})", row.calls, *_amounts(row.total)] for row in rows[:_ROWS_SHOWN]]
         table([str(by).title(), "Calls", "Settled", "Estimated", "Reserved"], shown)

@@ -1,36 +1,47 @@
 """A consistent copy of the data folder, taken while the proxy runs."""
 
 import shutil
+import tempfile
 from pathlib import Path
 
 from ratchet.config.errors import UserError
 from ratchet.daemon.services import Services
 from ratchet.daemon.upkeep import traces_file
+from ratchet.store.database import StoreError
 from ratchet.store.schema import LEDGER_FILE, TRACES_FILE
+
+KEY_FILE = "pii.key"
 
 
 async def backup(services: Services, target: Path, *, with_key: bool) -> list[Path]:
     """`target` is laid out like var/, and appears only once it is whole."""
-    data, key_file = services.settings.ratchet_data_dir, services.config.pii_key_file
+    data = services.settings.ratchet_data_dir
     if not (data / LEDGER_FILE).exists() and not (data / TRACES_FILE).exists():
         raise UserError(f"There is nothing to back up in {data}. Run this in the project's folder.")
-    if target.exists() and (not target.is_dir() or any(target.iterdir())):
-        raise UserError(f"{target} already exists, and a backup never overwrites. Name a new folder.")
-    draft = target.with_name(f"{target.name}.partial")
     try:
-        draft.mkdir(mode=0o700, parents=True)
-    except OSError as error:
-        raise UserError(f"Cannot create {draft}: {error.strerror}. Name another folder.") from None
-    try:
-        (draft / "data").mkdir()
-        await (await services.ledger()).db.backup(draft / "data" / LEDGER_FILE)
-        async with traces_file(services) as traces:
-            await traces.backup(draft / "data" / TRACES_FILE)
-        if with_key and key_file.exists():
-            shutil.copy2(key_file, draft / "pii.key")
-        draft.rename(target)
-    except OSError as error:
-        raise UserError(f"Cannot write {target}: {error.strerror}. Name another folder.") from None
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
+        if target.exists() and (not target.is_dir() or any(target.iterdir())):
+            raise UserError(f"{target} already exists, and a backup never overwrites. Name a new folder.")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(".partial", f"{target.name}.", target.parent) as scratch:
+            draft = Path(scratch, "var")
+            draft.mkdir(mode=0o700)
+            await _copy(services, draft, with_key)
+            draft.rename(target)
+    except (OSError, StoreError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise UserError(
+            f"Cannot back up to {target} ({cause}). Name a writable folder with enough free space."
+        ) from None
     return sorted(path for path in target.rglob("*") if path.is_file())
+
+
+async def _copy(services: Services, folder: Path, with_key: bool) -> None:
+    """The ledger goes last, so that it is as fresh as can be and every run in the copy has its charges."""
+    data, key_file = services.settings.ratchet_data_dir, services.config.pii_key_file
+    (folder / "data").mkdir()
+    if (data / TRACES_FILE).exists():
+        async with traces_file(services) as traces:
+            await traces.backup(folder / "data" / TRACES_FILE)
+    await (await services.ledger()).db.backup(folder / "data" / LEDGER_FILE)
+    if with_key and key_file.exists():
+        shutil.copy2(key_file, folder / KEY_FILE)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import socket
 from collections.abc import AsyncIterator, Iterator
 
@@ -38,7 +39,15 @@ class Server(uvicorn.Server):
         yield
 
     def abandon_calls(self) -> None:
+        """Closes their connections too, since uvicorn waits for those even when it is forced to exit."""
         self.force_exit = True
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
+
+
+def _worth_logging(record: logging.LogRecord) -> bool:
+    """A call that shutdown cancelled has been settled, and is no fault that needs a traceback."""
+    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
 
 
 @contextlib.asynccontextmanager
@@ -57,6 +66,7 @@ async def serving(app: ASGIApp, listener: socket.socket, *, grace_s: int = GRACE
         timeout_keep_alive=_KEEP_ALIVE_S,
         timeout_graceful_shutdown=grace_s,
     )
+    logging.getLogger("uvicorn.error").addFilter(_worth_logging)
     server = Server(config)
     running = asyncio.create_task(server.serve([listener]))
     try:
@@ -69,5 +79,6 @@ async def serving(app: ASGIApp, listener: socket.socket, *, grace_s: int = GRACE
         # Each must run its own clean-up, which settles it, before the ledger closes.
         unfinished = list(server.server_state.tasks)
         for task in unfinished:
-            task.cancel()
+            if not task.cancelling():
+                task.cancel()
         await asyncio.gather(*unfinished, return_exceptions=True)

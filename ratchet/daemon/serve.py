@@ -27,6 +27,8 @@ log = structlog.get_logger()
 async def proxy_app(
     services: Services, pipeline: Pipeline, *, key_required: bool = False, envelope: Envelope | None = None
 ) -> ProxyApp:
+    if pipeline.ledger.db.read_only:
+        raise UserError(f"Cannot write {pipeline.ledger.db.path}: the disk is full. Free some space.")
     access = Access(Keys(pipeline.ledger.db), key_required=key_required)
     return ProxyApp(pipeline, access, (await services.router()).listed_models, envelope)
 
@@ -54,15 +56,29 @@ async def serve(services: Services, on_ready: Callable[[], None]) -> None:
                     server.abandon_calls()
                 stop.set()
 
+            loop = asyncio.get_running_loop()
             for number in (signal.SIGINT, signal.SIGTERM):
-                asyncio.get_running_loop().add_signal_handler(number, on_signal)
+                loop.add_signal_handler(number, on_signal)
+            # A terminal that closes may send it twice, and `nohup` asks for it to be ignored.
+            if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+                loop.add_signal_handler(signal.SIGHUP, stop.set)
             on_ready()
-            while not stop.is_set():
-                await apply_retention(services)
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(stop.wait(), _UPKEEP_EVERY_S)
+            upkeep = asyncio.create_task(_keep_up(services))
+            await stop.wait()
+            upkeep.cancel()
             log.info("stopping; signal again to abandon calls in flight", calls=pipeline.tally.in_flight)
             pipeline.ledger.stop_waiting()
+        await asyncio.wait([upkeep])
+
+
+async def _keep_up(services: Services) -> None:
+    while True:
+        try:
+            await apply_retention(services)
+            await (await services.ledger()).sweep()
+        except Exception:
+            log.exception("upkeep failed; it will be tried again")
+        await asyncio.sleep(_UPKEEP_EVERY_S)
 
 
 def _tune_process() -> None:

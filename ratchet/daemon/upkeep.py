@@ -28,13 +28,16 @@ async def traces_file(services: Services) -> AsyncIterator[Database]:
 
 
 async def purge(services: Services, before: float, *, dry_run: bool = False) -> int:
+    data = services.settings.ratchet_data_dir
+    if not (data / TRACES_FILE).exists():
+        return 0
     async with traces_file(services) as db:
         if dry_run:
             return await count_purgeable(db, before)
-        purged = await purge_runs(db, before)
-    if purged:
-        (services.settings.ratchet_data_dir / debug_log.FILE_NAME).unlink(missing_ok=True)
-    return purged
+        # First, since it may be what has filled the disk.
+        if await count_purgeable(db, before):
+            (data / debug_log.FILE_NAME).unlink(missing_ok=True)
+        return await purge_runs(db, before)
 
 
 async def apply_retention(services: Services) -> None:

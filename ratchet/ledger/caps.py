@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta
 from typing import NamedTuple, Self
+from urllib.parse import quote
 from zoneinfo import ZoneInfo
 
 from ratchet.config.money import to_nano
@@ -77,9 +78,9 @@ class Caps:
         if claim.key:
             limits += key_limits(claim.key, day, simulated)
         if envelope := claim.envelope:
-            limits.append(
-                Limit(account(envelope.id, "all", simulated), envelope.cap, "", envelope.label, None)
-            )
+            # Quoted, since a reservation lists its accounts with spaces between them.
+            name = account(f"envelope:{quote(envelope.id)}", "all", simulated)
+            limits.append(Limit(name, envelope.cap, "", envelope.label, None))
         return limits
 
     def daily_limit(self, day: date, simulated: bool) -> Limit:

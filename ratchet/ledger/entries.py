@@ -6,6 +6,9 @@ from msgspec import Struct
 
 from ratchet.config.purposes import Purpose
 
+# The most that one reservation or settlement may hold: $10 million. More could overflow a total.
+MAX_AMOUNT = 10**16
+
 
 class Key(Struct, frozen=True):
     """What never changes about a proxy key. Its state is read afresh at each admission."""
@@ -59,6 +62,15 @@ class Settlement(Struct, frozen=True):
     estimated: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
+
+    @property
+    def credible(self) -> bool:
+        """One that is not would hand money back, or fail every transaction that it was retried in."""
+        return (
+            0 <= self.estimated <= self.amount <= MAX_AMOUNT
+            and 0 <= self.input_tokens <= MAX_AMOUNT
+            and 0 <= self.output_tokens <= MAX_AMOUNT
+        )
 
 
 def released(reservation: Reservation) -> Settlement:

@@ -1,6 +1,7 @@
 """Reserves and settles. Claims and settlements that arrive together share one transaction."""
 
 import asyncio
+import contextlib
 import itertools
 import sqlite3
 import time
@@ -25,6 +26,7 @@ from ratchet.wire.errors import ApiError
 MAX_WAITING = 2000
 # Another process's settlements and raises send no signal, and nor does a disk with room again.
 _POLL_S = 0.05
+_PROBE_WAIT_S = 0.5
 
 log = structlog.get_logger()
 
@@ -36,6 +38,11 @@ class _Pending:
     since: float
     has_left: Callable[[], bool] | None
     future: asyncio.Future[Reservation]
+
+
+def _write_filler(db: sqlite3.Connection) -> None:
+    """A transaction that changes nothing succeeds on a full disk. This needs more room than a call does."""
+    db.execute("INSERT OR REPLACE INTO probe VALUES (1, randomblob(65536))")
 
 
 class Ledger:
@@ -52,6 +59,8 @@ class Ledger:
         self._waiting: list[_Pending] = []
         self._unwritten: list[Settlement] = []
         self._poll: asyncio.TimerHandle | None = None
+        self._closed = False
+        # Why the last write failed. It clears by itself, since the file is tried until a write lands.
         self.failure: str | None = None
 
     @classmethod
@@ -72,7 +81,11 @@ class Ledger:
         except OSError as error:
             await db.close()
             raise UserError(f"Cannot write in {folder}: {error.strerror}. Check RATCHET_DATA_DIR.") from None
-        await ledger.sweep()
+        try:
+            await ledger.sweep()
+        except BaseException:
+            await ledger.close()
+            raise
         return ledger
 
     @property
@@ -100,38 +113,55 @@ class Ledger:
         self._commits.add(settlement)
 
     async def claim_once(self, allowance: Reservation) -> bool:
-        """True for the first attempt to use an allowance, and only while it is open and in date."""
-        update = "UPDATE reservations SET claimed = 1 WHERE id = ? AND NOT claimed AND expires_at > ?"
-        values = (allowance.id, int(self.clock() * 1000))
-        return await self.db.write(lambda db: db.execute(update, values).rowcount == 1)
+        """True for the first attempt to use an allowance, while it is open and in date. Raises ApiError."""
+        update = """UPDATE reservations SET claimed = 1
+            WHERE id = ? AND NOT claimed AND (expires_at IS NULL OR expires_at > ?)"""
+        try:
+            return await self.db.write(
+                lambda db: db.execute(update, (allowance.id, int(self.clock() * 1000))).rowcount == 1
+            )
+        except StoreError as error:
+            raise ledger_error(error) from None
 
     async def sweep(self) -> None:
         def charge_orphans(db: sqlite3.Connection) -> None:
-            posting = Posting(db, self.caps, self._owner, self.clock())
+            posting = self._posting(db)
             posting.sweep()
             posting.post((), ())
 
         try:
-            if await self.db.read(lambda db: db.execute("SELECT 1 FROM reservations LIMIT 1").fetchone()):
+            if await self.db.read(lambda db: self._posting(db).abandoned()):
                 await self.db.write(charge_orphans)
             self._owner.clear_dead()
         except (StoreError, OSError) as error:
             # They stay reserved, which holds the cap just as well, and the next refusal sweeps again.
             log.warning("orphans not swept", cause=error)
 
+    def _posting(self, db: sqlite3.Connection) -> Posting:
+        return Posting(db, self.caps, self._owner, self.clock())
+
     async def _commit(self, items: list[_Pending | Settlement]) -> None:
         settlements = self._unwritten + [item for item in items if isinstance(item, Settlement)]
         arrived = (item for item in items if isinstance(item, _Pending))
         pending = [item for item in (*self._waiting, *arrived) if not item.future.done()]
         now = asyncio.get_running_loop().time()
-        applicants = [Applicant(item.id, item.claim, now - item.since > self._wait_s / 2) for item in pending]
+        # One that is about to give up must not keep room from those behind it.
+        applicants = [
+            Applicant(item.id, item.claim, self._wait_s / 2 < now - item.since < self._wait_s)
+            for item in pending
+        ]
 
         def post(db: sqlite3.Connection) -> tuple[list[Outcome], list[Alert]]:
-            posting = Posting(db, self.caps, self._owner, self.clock())
-            return posting.post(settlements, applicants), posting.alerts
+            posting, changes = self._posting(db), db.total_changes
+            outcomes = posting.post(settlements, applicants)
+            if self.failure and db.total_changes == changes:
+                _write_filler(db)
+            return outcomes, posting.alerts
 
         try:
             outcomes, alerts = await self.db.write(post)
+            if self.failure:
+                log.warning("ledger can be written again")
             self._unwritten, self.failure = [], None
         except Exception as error:
             if self.failure is None:
@@ -165,7 +195,7 @@ class Ledger:
     def _poll_while_needed(self) -> None:
         if self._poll:
             self._poll.cancel()
-        needed = self._waiting or self._unwritten
+        needed = (self._waiting or self.failure) and not self._closed
         self._poll = asyncio.get_running_loop().call_later(_POLL_S, self._commits.nudge) if needed else None
 
     def stop_waiting(self) -> None:
@@ -173,9 +203,17 @@ class Ledger:
         self._wait_s = 0
 
     async def probe(self) -> None:
-        """Tries the file again, so that `failure` clears even when no call is arriving."""
-        self._commits.nudge()
-        await self.flush()
+        """Brings `failure` up to date with a real write. A known failure is not waited on for long."""
+        if self.failure:
+            self._commits.nudge()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self.flush(), _PROBE_WAIT_S)
+            return
+        try:
+            await self.db.write(_write_filler)
+        except StoreError as error:
+            self.failure = str(error)
+            self._poll_while_needed()
 
     async def flush(self) -> None:
         await self._commits.idle()
@@ -183,10 +221,10 @@ class Ledger:
     async def close(self) -> None:
         """A settlement that still cannot be written is left to be charged in full, as an orphan."""
         self.stop_waiting()
+        self._closed = True
+        self._poll_while_needed()
         if self._waiting or self._unwritten:
             self._commits.nudge()
         await self.flush()
-        if self._poll:
-            self._poll.cancel()
         self._owner.release()
         await self.db.close()

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ratchet.config.money import dollars
 from ratchet.ledger.caps import Caps, Limit
-from ratchet.ledger.entries import Claim, Reservation, Settlement, forfeited
+from ratchet.ledger.entries import MAX_AMOUNT, Claim, Reservation, Settlement, forfeited
 from ratchet.ledger.owners import Owner
 from ratchet.ledger.refusal import Shortfall, key_error
 from ratchet.ledger.totals import Totals, raises_on
@@ -18,6 +18,7 @@ from ratchet.wire.jsonio import dumps_text
 
 Outcome = Reservation | Shortfall | ApiError
 
+_MODEL_CHARS = 256
 _LABELS = "at, purpose, model, run_id, key_name, simulated, replay"
 INSERT_CHARGES = (
     f"INSERT INTO charges ({_LABELS}, reserved, amount, estimated, basis, input_tokens, output_tokens)"
@@ -36,6 +37,11 @@ class Applicant(NamedTuple):
 class Alert(NamedTuple):
     kind: str
     message: str
+
+
+def _storable(model: str) -> str:
+    """A client names the model, and half an emoji would fail the transaction for every call in it."""
+    return model[:_MODEL_CHARS].encode(errors="replace").decode()
 
 
 class Posting:
@@ -80,12 +86,14 @@ class Posting:
         charges = []
         for reservation_id, reserved, accounts, *labels in rows:
             end = by_id[reservation_id]
+            if not end.credible:
+                end = forfeited(Reservation(reservation_id, reserved))
             for name in accounts.split():
                 total = self._totals[name]
                 total.reserved -= reserved
                 total.settled += end.amount
                 total.estimated += end.estimated
-            if end.basis != "unsent":
+            if end.amount or end.basis != "unsent":
                 tokens = (end.input_tokens, end.output_tokens)
                 charges.append((*labels, reserved, end.amount, end.estimated, end.basis, *tokens))
             if end.amount > reserved:
@@ -100,31 +108,35 @@ class Posting:
     def sweep(self) -> None:
         """Charges in full what a dead process or a lost worker left open: the provider may have billed it."""
         self._swept = True
+        self._settle(self.abandoned())
+
+    def abandoned(self) -> list[Settlement]:
+        """Only reads, so a command that finds none never needs the write lock."""
         source = "reservations WHERE owner != ? OR expires_at <= ?"
         rows = select_rows(self._db, "id, amount, owner, expires_at", source, self._owner.name, self._at)
-        dead = {owner for owner in {row[2] for row in rows} if self._owner.is_dead(owner)}
-        self._settle(
-            [
-                forfeited(Reservation(reservation_id, amount), "orphan" if owner in dead else "expired")
-                for reservation_id, amount, owner, expires_at in rows
-                if owner in dead or (expires_at is not None and expires_at <= self._at)
-            ]
-        )
+        dead = set(filter(self._owner.is_dead, {row[2] for row in rows} - {self._owner.name}))
+        return [
+            forfeited(Reservation(reservation_id, amount), "orphan" if owner in dead else "expired")
+            for reservation_id, amount, owner, expires_at in rows
+            if owner in dead or (expires_at is not None and expires_at <= self._at)
+        ]
 
     def _admit(self, applicant: Applicant, limits: list[Limit], rows: list[tuple[Any, ...]]) -> Outcome:
         claim = applicant.claim
         if claim.key and (state := self._key_state(claim.key.name)) != "active":
             return key_error(claim.key.name, state)
-        needed = claim.amount if claim.at_least is None else claim.at_least
+        needed = claim.amount if claim.at_least is None else min(claim.at_least, claim.amount)
         rooms = [self._room(limit, claim.amount) for limit in limits]
         amount = min(rooms)
         if amount < needed:
             short = [limit for limit, room in zip(limits, rooms, strict=True) if room < needed]
             return self._refuse(applicant, short, needed)
+        if not 0 <= amount <= MAX_AMOUNT:
+            return ApiError(400, "invalid_request", f"{dollars(amount)} cannot be reserved for one call.")
         for limit in limits:
             self._totals[limit.account].reserved += amount
         accounts = " ".join([limit.account for limit in limits])
-        labels = (claim.purpose, claim.model, claim.run_id, claim.key and claim.key.name)
+        labels = (claim.purpose, _storable(claim.model), claim.run_id, claim.key and claim.key.name)
         expires_at = None if claim.lifetime_s is None else self._at + int(claim.lifetime_s * 1000)
         head = (applicant.reservation_id, self._owner.name, amount, accounts, self._at)
         rows.append((*head, *labels, claim.simulated, claim.replay, expires_at))
@@ -143,7 +155,9 @@ class Posting:
             self.sweep()
         shortfall = min((self._shortfall(limit, needed) for limit in short), key=lambda s: s.passing)
         if not shortfall.passing:
-            self._alert("cap", f"{shortfall.limit.account} {shortfall.cap}", shortfall.error().message)
+            # Apart, so that one call that could never fit does not use up the alert for a cap that is spent.
+            subject = f"{shortfall.limit.account} {shortfall.cap} {'big' if shortfall.oversized else 'spent'}"
+            self._alert("cap", subject, shortfall.error().message)
         elif applicant.insists:
             self._promised.update({limit.account: needed for limit in short})
         return shortfall

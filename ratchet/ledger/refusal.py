@@ -25,6 +25,11 @@ class Shortfall(Struct, frozen=True):
         """Whether only other calls' reservations are in the way."""
         return self.settled + self.needed <= self.cap
 
+    @property
+    def oversized(self) -> bool:
+        """Whether it would not fit even with nothing spent."""
+        return self.needed > self.cap
+
     def error(self) -> ApiError:
         figures = (
             f"Cap {dollars(self.cap)}, spent {dollars(self.settled)}, reserved {dollars(self.reserved)}, "
@@ -36,6 +41,8 @@ class Shortfall(Struct, frozen=True):
             )
             return ApiError(429, "budget_busy", message, retry=True)
         resets = f"It resets at {self.resets.isoformat()}." if self.resets else "It never resets."
+        if self.oversized and self.resets:
+            resets += " Even then this call will not fit."
         smaller = " A lower output limit needs less." if self.settled < self.cap else ""
         message = f"This call could pass {self.limit.label}. {figures} {resets}{smaller}{self._remedy()}"
         return ApiError(429, "budget_exceeded", message)

@@ -31,6 +31,10 @@ class CapUse(NamedTuple):
     total: Total
     resets: datetime | None
 
+    @property
+    def left(self) -> int:
+        return max(0, self.cap - self.total.settled - self.total.reserved)
+
 
 class Today(NamedTuple):
     day: date
@@ -64,17 +68,8 @@ async def today(ledger: Ledger, *, simulated: bool = False) -> Today:
         for name, limit in limits.items():
             if limit.cap is not None:
                 raised, resets = raises.get(limit.scope, 0), caps.reset_time(limit)
-                uses.append(
-                    CapUse(
-                        name,
-                        limit.scope,
-                        limit.label,
-                        limit.cap + raised,
-                        raised,
-                        totals[limit.account],
-                        resets,
-                    )
-                )
+                total = totals[limit.account]
+                uses.append(CapUse(name, limit.scope, limit.label, limit.cap + raised, raised, total, resets))
         spent = {purpose: totals[limit.account].settled for purpose, limit in purposes.items()}
         by_purpose = {purpose: amount for purpose, amount in spent.items() if amount}
         return Today(day, uses, by_purpose, totals[account(REPLAYS, day, simulated)].settled)

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import sqlite3
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -17,6 +17,7 @@ T = TypeVar("T")
 Work = Callable[[sqlite3.Connection], T]
 
 BUSY_TIMEOUT_S = 5.0
+_NO_ROOM = ("SQLITE_FULL", "SQLITE_IOERR")
 
 
 class StoreError(Exception):
@@ -31,8 +32,10 @@ class _Connection(aiosqlite.Connection):
 
 
 class Database:
-    def __init__(self, path: Path, durable: bool, busy_timeout_s: float) -> None:
+    def __init__(self, path: Path, durable: bool, busy_timeout_s: float, read_only: bool = False) -> None:
         self.path = path
+        # The disk was too full to open the file in the usual way. Every write fails, even once there is room.
+        self.read_only = read_only
         self._durable = durable
         self._busy_timeout_s = busy_timeout_s
         self._writer = _Connection(self._connect, 64)
@@ -43,47 +46,61 @@ class Database:
         cls, path: Path, migrations: Sequence[str], *, durable: bool, busy_timeout_s: float = BUSY_TIMEOUT_S
     ) -> Self:
         """A durable file survives a power cut; any other survives the death of the process."""
-        database = cls(path, durable, busy_timeout_s)
         try:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            await database._writer
-            await database._writer.run(lambda db: database._prepare(db, migrations))
-            await database._reader
-        except BaseException as error:
-            await database.close()
-            if isinstance(error, OSError | sqlite3.Error):
-                raise UserError(
-                    f"Cannot open {path}: {error}. Check that RATCHET_DATA_DIR is a writable folder with "
-                    "free space and that no other program has the file locked. Restore it if it is damaged."
-                ) from None
+            return await cls(path, durable, busy_timeout_s)._start(migrations)
+        except (OSError, sqlite3.Error) as error:
+            # Even a reader needs room for the log's index, unless it reads the main file alone.
+            if _name_of(error).startswith(_NO_ROOM) and _is_whole_without_log(path):
+                with contextlib.suppress(sqlite3.Error):
+                    return await cls(path, durable, busy_timeout_s, read_only=True)._start(migrations)
+            cause = getattr(error, "strerror", None) or error
+            raise UserError(f"Cannot open {path}: {cause}. {_remedy(error)}") from None
+
+    async def _start(self, migrations: Sequence[str]) -> Self:
+        try:
+            await self._writer
+            await self._writer.run(lambda db: self._prepare(db, migrations))
+            await self._reader
+        except BaseException:
+            await self.close()
             raise
-        return database
+        return self
 
     def _connect(self) -> sqlite3.Connection:
-        return sqlite3.connect(self.path, self._busy_timeout_s, isolation_level=None, cached_statements=256)
+        uri = self.path.absolute().as_uri() + ("?immutable=1" if self.read_only else "")
+        return sqlite3.connect(
+            uri, self._busy_timeout_s, isolation_level=None, cached_statements=256, uri=True
+        )
 
     def _prepare(self, db: sqlite3.Connection, migrations: Sequence[str]) -> None:
         refuse_newer(db, migrations, self.path)
-        # Takes effect only on a new file. It lets a purge give space back without a full rewrite.
-        if not db.execute("PRAGMA page_count").fetchone()[0]:
-            db.execute("PRAGMA auto_vacuum = INCREMENTAL")
-        # Changing the journal mode skips SQLite's busy handler, and two processes may start at once.
+        if not self.read_only:
+            self._use_log(db)
+        db.execute(f"PRAGMA synchronous = {'FULL' if self._durable else 'NORMAL'}")
+        db.execute(f"PRAGMA fullfsync = {int(self._durable)}")
+        # Some builds leave it off, and what one connection leaves in a free page no purge can find.
+        db.execute("PRAGMA secure_delete = ON")
+        migrate(db, migrations)
+
+    def _use_log(self, db: sqlite3.Connection) -> None:
+        """Changing the journal mode skips SQLite's busy handler, and two processes may start at once."""
         deadline = time.monotonic() + self._busy_timeout_s
         while True:
             try:
+                # Takes effect only on a new file. It lets a purge give space back without a full rewrite.
+                if not db.execute("PRAGMA page_count").fetchone()[0]:
+                    db.execute("PRAGMA auto_vacuum = INCREMENTAL")
                 db.execute("PRAGMA journal_mode = WAL")
-                break
-            except sqlite3.OperationalError:
-                if time.monotonic() > deadline:
+                return
+            except sqlite3.OperationalError as error:
+                if not _name_of(error).startswith("SQLITE_BUSY") or time.monotonic() > deadline:
                     raise
                 time.sleep(0.01)
-        db.execute(f"PRAGMA synchronous = {'FULL' if self._durable else 'NORMAL'}")
-        db.execute(f"PRAGMA fullfsync = {int(self._durable)}")
-        migrate(db, migrations)
 
     async def write(self, work: Work[T]) -> T:
         """Runs `work` in a transaction that holds the file's write lock from its first read."""
-        return await self._run(self._writer, lambda db: _transaction(db, "BEGIN IMMEDIATE", work))
+        return await self._change(lambda db: _transaction(db, "BEGIN IMMEDIATE", work))
 
     async def read(self, work: Work[T]) -> T:
         """Runs `work` on one snapshot. It never waits for a writer."""
@@ -91,7 +108,11 @@ class Database:
 
     async def maintain(self, script: str) -> None:
         """Runs statements that cannot be inside a transaction."""
-        await self._run(self._writer, lambda db: db.executescript(script).close())
+        await self._change(lambda db: db.executescript(script).close())
+
+    async def empty_log(self) -> bool:
+        """Moves the log into the main file and cuts it to nothing. False if a long read still needs it."""
+        return not await self._change(lambda db: db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0])
 
     async def backup(self, target: Path) -> None:
         def copy(db: sqlite3.Connection) -> None:
@@ -99,6 +120,11 @@ class Database:
                 db.backup(destination)
 
         await self._run(self._reader, copy)
+
+    def _change(self, work: Work[T]) -> Awaitable[T]:
+        if self.read_only:
+            raise StoreError(f"{self.path.name}: the disk is full")
+        return self._run(self._writer, work)
 
     async def _run(self, connection: _Connection, work: Work[T]) -> T:
         try:
@@ -114,6 +140,26 @@ class Database:
     async def _close(self) -> None:
         await self._reader.close()
         await self._writer.close()
+
+
+def _name_of(error: Exception) -> str:
+    return getattr(error, "sqlite_errorname", "")
+
+
+def _is_whole_without_log(path: Path) -> bool:
+    log = path.with_name(f"{path.name}-wal")
+    return path.exists() and not (log.exists() and log.stat().st_size)
+
+
+def _remedy(error: Exception) -> str:
+    name = _name_of(error)
+    if name.startswith(_NO_ROOM):
+        return "Free some disk space."
+    if name.startswith("SQLITE_BUSY"):
+        return "Stop the program that has it locked."
+    if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+        return "It is damaged: restore it from a backup."
+    return "Check that RATCHET_DATA_DIR is a writable folder with free space."
 
 
 def _transaction(db: sqlite3.Connection, begin: str, work: Work[T]) -> T:

@@ -43,6 +43,10 @@ LEDGER_MIGRATIONS = (
         message TEXT NOT NULL
     );
     """,
+    """
+    -- One row of filler, rewritten to learn whether the disk has room.
+    CREATE TABLE probe (id INTEGER PRIMARY KEY, filler BLOB NOT NULL);
+    """,
 )
 
 TRACES_FILE = "traces.db"

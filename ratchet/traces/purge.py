@@ -2,12 +2,13 @@
 
 import sqlite3
 
-from ratchet.store.database import Database
+from ratchet.store.database import Database, StoreError
 from ratchet.traces.cache import DAY_MS
 from ratchet.wire.jsonio import dumps_text
 
-# Small steps, so that a proxy that is recording never waits long for the file.
-_RUNS_PER_STEP = 500
+# Small steps, so that a proxy that is recording never waits long, and a disk that is nearly full will do.
+_RUNS_PER_STEP = 100
+_PAGES_PER_STEP = 500
 _OLD_RUNS = "FROM runs WHERE started_at < ?1 AND updated_at < ?1 AND id NOT IN (SELECT id FROM goldens)"
 
 
@@ -34,7 +35,6 @@ async def purge_runs(db: Database, before: float) -> int:
         for table in ("verdicts", "cache"):
             connection.execute(f"DELETE FROM {table} WHERE at < ?", (cutoff,))
 
-    await db.maintain("PRAGMA secure_delete = ON")
     purged = 0
     while removed := await db.write(step):
         purged += removed
@@ -59,10 +59,13 @@ async def forget_key(db: Database) -> None:
         connection.execute("DELETE FROM cache")
         connection.execute("DELETE FROM facts WHERE name = 'key'")
 
-    await db.maintain("PRAGMA secure_delete = ON")
     await db.write(forget)
     await _shrink(db)
 
 
 async def _shrink(db: Database) -> None:
-    await db.maintain("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
+    free = await db.read(lambda connection: connection.execute("PRAGMA freelist_count").fetchone()[0])
+    for _ in range(0, free, _PAGES_PER_STEP):
+        await db.maintain(f"PRAGMA incremental_vacuum({_PAGES_PER_STEP})")
+    if not await db.empty_log():
+        raise StoreError(f"{db.path.name}: a long read, such as a backup, keeps deleted content in the file")
