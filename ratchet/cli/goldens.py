@@ -1,5 +1,204 @@
-"""."""
+"""`ratchet bless` and `ratchet goldens`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from ratchet.cli.output import SIMULATED, AsJson, print_json, say, table
+from ratchet.cli.running import with_services
+from ratchet.config.errors import UserError
+from ratchet.config.text import count_of, shortened
+
+if TYPE_CHECKING:
+    from ratchet.daemon.services import Services
+    from ratchet.traces.golden import Golden
+    from ratchet.traces.golden_library import Library
+
 app = typer.Typer()
+goldens_app = typer.Typer(name="goldens", no_args_is_help=True, help="Blessed runs: the regression tests.")
+app.add_typer(goldens_app)
+
+_GOLDENS_DETAILED = 5
+
+
+def _golden_json(golden: Golden) -> dict[str, Any]:
+    import msgspec
+
+    return {
+        "id": golden.id,
+        "task": golden.task,
+        "model": golden.setup.model,
+        "simulated": golden.simulated,
+        "skills": sorted(golden.slots.used_skills),
+        "slots": golden.slots.describe(),
+        "criteria": msgspec.to_builtins(golden.criteria),
+    }
+
+
+def _print_golden(golden: Golden) -> None:
+    from ratchet.compare.criteria import describe
+
+    say(f"{golden.id}  {shortened(golden.task, 70)}{f' {SIMULATED}' if golden.simulated else ''}", bold=True)
+    for slot in golden.slots.describe():
+        say(f"  slot     {slot}")
+    for criterion in golden.criteria:
+        say(
+            f"  {'fact   ' if criterion.kind == 'fact' else 'expects'}  {shortened(describe(criterion), 200)}"
+        )
+
+
+def _print_table(goldens: list[Golden]) -> None:
+    rows = [
+        [
+            g.id,
+            ", ".join(sorted(g.slots.used_skills)) or "-",
+            f"{SIMULATED} " * g.simulated + shortened(g.task, 60),
+        ]
+        for g in goldens
+    ]
+    table(["Golden", "Skills", "Task"], rows)
+
+
+async def _library(services: Services) -> Library:
+    from ratchet.traces.golden_library import Library
+
+    return Library(services.config, await services.traces())
+
+
+@app.command()
+def bless(
+    ids: Annotated[
+        list[str] | None, typer.Argument(metavar="[ID]...", help="Runs, or a record's cmd- id.")
+    ] = None,
+    last: Annotated[bool, typer.Option("--last", help="The newest run.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="Every run that is not a golden yet.")] = False,
+    drop_turns: Annotated[int, typer.Option(min=0, metavar="N", help="Leave out the last N user turns.")] = 0,
+    expect: Annotated[
+        list[str] | None, typer.Option(metavar="TEXT", help="An expectation in prose, for the judges.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make goldens of runs that went well."""
+    from ratchet.compare.criteria import parse_criteria
+    from ratchet.daemon.blessing import bless_project
+
+    if sum((bool(ids), last, everything)) != 1:
+        raise UserError("Say which runs to bless: their ids, or --last, or --all. See `ratchet runs list`.")
+    parse_criteria([{"kind": "prose", "text": text} for text in expect or ()], "--expect")
+    goldens, skipped = with_services(
+        lambda services: bless_project(
+            services, ids or (), last=last, drop_turns=drop_turns, expect=expect or ()
+        )
+    )
+    if as_json:
+        return print_json({"goldens": [_golden_json(golden) for golden in goldens], "skipped": skipped})
+    say(f"Blessed {count_of(len(goldens), 'run')}.")
+    if len(goldens) > _GOLDENS_DETAILED:
+        _print_table(goldens)
+        say("`ratchet goldens show ID` lists a golden's slots and criteria.")
+    else:
+        for golden in goldens:
+            _print_golden(golden)
+    for run_id, why in skipped.items():
+        say(f"Skipped {run_id}: {why}.")
+    if bare := [golden.id for golden in goldens if not golden.slots.used_skills]:
+        which = ", ".join(bare) if len(bare) <= 3 else f"{len(bare)} of them"
+        say(
+            f"No skill text was found in {which}. If the agent used a skill or prompt file, "
+            "list it under [skills] paths in ratchet.toml and bless again.",
+            colour="yellow",
+        )
+    return say("Next: commit your skills, edit one, and run: ratchet check")
+
+
+@goldens_app.command("list")
+def list_(as_json: AsJson = False) -> None:
+    """List the goldens, stored and exported."""
+
+    async def work(services: Services) -> list[Golden]:
+        return await (await _library(services)).goldens()
+
+    goldens = with_services(work)
+    if as_json:
+        return print_json([_golden_json(golden) for golden in goldens])
+    return _print_table(goldens) if goldens else say("No goldens yet. Make one with: ratchet bless --last")
+
+
+@goldens_app.command()
+def show(golden_id: Annotated[str, typer.Argument(metavar="ID")], as_json: AsJson = False) -> None:
+    """Show a golden's slots and criteria. To edit those, export it."""
+
+    async def work(services: Services) -> Golden:
+        return (await (await _library(services)).choose([golden_id]))[0]
+
+    golden = with_services(work)
+    return print_json(_golden_json(golden)) if as_json else _print_golden(golden)
+
+
+@goldens_app.command()
+def export(
+    ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Default: all.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write goldens as files to review and commit, with stand-ins for personal data."""
+    from ratchet.gate.bless import SkillFinder
+
+    async def work(services: Services) -> list[Path]:
+        library = await _library(services)
+        if not (goldens := await library.choose(ids or [])):
+            raise UserError("There is no golden to export. Make one with: ratchet bless --last")
+        return await library.save(goldens, SkillFinder.of(services.config).public_values(), export=True)
+
+    paths = with_services(work)
+    if as_json:
+        return print_json({"files": [str(path) for path in paths]})
+    say(f"Exported {count_of(len(paths), 'golden')} to {paths[0].parent}.")
+    return say(
+        "Emails, phones and cards are stand-ins; names and addresses are not. Read them, then commit them."
+    )
+
+
+@goldens_app.command("import")
+def import_(
+    paths: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[PATH]...", help="Files or folders. Default: the goldens folder."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Copy exported goldens into the store. `check` reads the goldens folder without this."""
+    from ratchet.gate.bless import SkillFinder
+    from ratchet.traces.golden_library import files_in, read_file
+
+    async def work(services: Services) -> list[Golden]:
+        library = await _library(services)
+        places = paths or [library.folder]
+        files = [file for place in places for file in ([place] if place.is_file() else files_in(place))]
+        if empty := [place for place in places if not place.is_file() and not files_in(place)]:
+            raise UserError(f"There is no .json file at {empty[0]}. Name exported goldens, or their folder.")
+        goldens = list({golden.id: golden for golden in map(read_file, files)}.values())
+        await library.save(goldens, SkillFinder.lenient(services.config).public_values())
+        return goldens
+
+    goldens = with_services(work)
+    if as_json:
+        return print_json({"imported": len(goldens), "ids": [golden.id for golden in goldens]})
+    return say(f"Imported {count_of(len(goldens), 'golden')}.")
+
+
+@goldens_app.command()
+def remove(ids: Annotated[list[str], typer.Argument(metavar="ID...")], as_json: AsJson = False) -> None:
+    """Remove goldens, and their exported files. Their runs stay."""
+
+    async def work(services: Services) -> tuple[list[str], list[Path]]:
+        library = await _library(services)
+        chosen = [golden.id for golden in await library.choose(ids)]
+        return chosen, await library.remove(chosen)
+
+    removed, files = with_services(work)
+    if as_json:
+        return print_json({"removed": removed, "files": [str(path) for path in files]})
+    return say(f"Removed {count_of(len(removed), 'golden')} and {count_of(len(files), 'exported file')}.")

@@ -151,7 +151,7 @@ def diff(
     """Show the findings between two runs. No model is asked."""
     from ratchet.compare.runs import compare_runs
     from ratchet.compare.tool_classes import ToolClasses
-    from ratchet.gate.verdict_json import finding_json
+    from ratchet.gate.report.as_json import finding_json
     from ratchet.traces.runs import load_run
 
     async def work(services: Services) -> None:

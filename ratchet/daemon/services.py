@@ -12,6 +12,7 @@ from ratchet.ledger.ledger import Ledger
 if TYPE_CHECKING:
     from ratchet.providers.router import Router
     from ratchet.proxy.pipeline import Pipeline
+    from ratchet.replay.runner.base import Runner
     from ratchet.traces.store import Traces
 
 
@@ -23,6 +24,7 @@ class Services(AsyncExitStack):
         self._ledger: Ledger | None = None
         self._traces: Traces | None = None
         self._router: Router | None = None
+        self._runner: Runner | None = None
 
     async def ledger(self) -> Ledger:
         if not self._ledger:
@@ -54,6 +56,17 @@ class Services(AsyncExitStack):
             await router.start()
             self._router = router
         return self._router
+
+    async def runner(self) -> Runner:
+        from ratchet.replay.runner.local import LocalRunner
+        from ratchet.replay.support import require_supported
+
+        if not self._runner:
+            require_supported(self.settings)
+            self._runner = runner = LocalRunner(self.config)
+            self.push_async_callback(runner.close)
+            await runner.start()
+        return self._runner
 
     async def pipeline(self, *, command: str | None = None) -> Pipeline:
         """`command` labels the runs that it records as one group."""

@@ -1,0 +1,123 @@
+"""`ratchet demo`: the real proxy, ledger, worker and gate, on the simulator."""
+
+import tempfile
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import typer
+
+from ratchet.cli.output import SIMULATED, Status, print_json, say, table
+from ratchet.cli.running import with_services
+from ratchet.cli.verdict_text import print_verdict
+from ratchet.config.errors import UserError
+from ratchet.config.load import load_config
+from ratchet.config.logs import configure_logs
+from ratchet.config.money import dollars, usd_text
+from ratchet.config.text import count_of, shortened
+from ratchet.daemon.blessing import bless_project
+from ratchet.daemon.gating import check_project
+from ratchet.daemon.scenario_project import git, lay_out, record_tasks
+from ratchet.daemon.services import Services
+from ratchet.gate.check import Silent
+from ratchet.gate.report.as_json import verdict_json
+from ratchet.gate.verdict import Verdict
+from ratchet.sim.scenario import Scenario, list_scenarios
+from ratchet.traces.runs import list_runs, load_run, task_of
+
+T = TypeVar("T")
+
+
+class _Demo:
+    def __init__(self, root: Path, scenario: Scenario, quiet: bool) -> None:
+        self._root = root
+        self._scenario = scenario
+        self._skills = lay_out(scenario, root)
+        self._quiet = quiet
+
+    def _do(self, work: Callable[[Services], Awaitable[T]], **variables: str) -> T:
+        """None of the user's settings or keys apply here."""
+        return with_services(work, load_config(self._root, variables))
+
+    def tell(self, text: str, *, heading: bool = False, colour: str | None = None) -> None:
+        if not self._quiet:
+            say(f"\n{text}" if heading else text, bold=heading, colour=colour)
+
+    def record(self) -> tuple[int, int]:
+        async def work(services: Services) -> tuple[int, int]:
+            await record_tasks(services, self._scenario, self._scenario.tasks, self._skills)
+            traces = await services.traces()
+            runs = [await load_run(traces, summary.id) for summary in reversed(await list_runs(traces))]
+            rows = [
+                [
+                    r.summary.id,
+                    r.summary.calls,
+                    dollars(r.summary.cost),
+                    shortened(task_of(r.conversation), 60),
+                ]
+                for r in runs
+            ]
+            if not self._quiet:
+                table(["Run", "Calls", "Cost", "Task"], rows)
+            return len(runs), sum(run.summary.cost for run in runs)
+
+        self.tell(
+            "1. The agent works through the proxy, and its calls become runs (ratchet record)", heading=True
+        )
+        return self._do(work)
+
+    def hit_cap(self, spent: int) -> str | None:
+        cap = usd_text(spent + spent // 10)
+        self.tell(
+            f"2. With RATCHET_DAILY_USD_CAP={cap}, the next call is refused before it leaves", heading=True
+        )
+        try:
+            again = self._scenario.tasks[:1]
+            self._do(
+                lambda s: record_tasks(s, self._scenario, again, self._skills), RATCHET_DAILY_USD_CAP=cap
+            )
+        except UserError as refusal:
+            self.tell(str(refusal))
+            return str(refusal)
+        return None
+
+    def bless(self) -> None:
+        self.tell("3. The runs went well, so they become goldens (ratchet bless --all)", heading=True)
+        goldens = self._do(bless_project).goldens
+        slots = dict.fromkeys(slot for golden in goldens for slot in golden.slots.describe())
+        self.tell(f"Blessed {count_of(len(goldens), 'run')}. Skill text was found: {'; '.join(slots)}.")
+
+    def check(self, heading: str, edit_name: str) -> Verdict:
+        self.tell(f"{heading} (ratchet check)", heading=True)
+        self._scenario.edit(edit_name).apply(self._skills)
+        verdict = self._do(lambda services: check_project(services, Silent()))
+        git(self._root, "checkout", "--", "skills")
+        for line in verdict.diff.splitlines():
+            if line.startswith(("+", "-")) and not line.startswith(("+++", "---")):
+                self.tell(line, colour="green" if line[0] == "+" else "red")
+        if not self._quiet:
+            say()
+            print_verdict(verdict, with_next=False)
+        return verdict
+
+
+def run_demo(as_json: bool) -> None:
+    configure_logs("ERROR", ())
+    with tempfile.TemporaryDirectory(prefix="ratchet-demo-") as folder:
+        scenarios = list_scenarios(load_config(Path(folder), {}).settings.ratchet_scenarios_dir)
+        scenario, edits = next((each, each.demo) for each in scenarios if each.demo)
+        demo = _Demo(Path(folder), scenario, as_json)
+        demo.tell(
+            f"{scenario.title} {SIMULATED}: a stand-in model, with no key, no network and no real money."
+        )
+        runs, spent = demo.record()
+        refusal = demo.hit_cap(spent)
+        demo.bless()
+        harmless = demo.check("4. A harmless edit rewords the skill", edits.harmless)
+        harmful = demo.check("5. A harmful edit changes what the agent does", edits.harmful)
+    demo.tell("Now your own agent: ratchet init, then ratchet record -- <its command>", heading=True)
+    if as_json:
+        story: dict[str, Any] = {"simulated": True, "runs": runs, "refusal": refusal}
+        print_json(story | {"harmless": verdict_json(harmless), "harmful": verdict_json(harmful)})
+    as_told = refusal and (harmless.decision, harmful.decision) == ("PASS", "BLOCK")
+    raise typer.Exit(Status.FINE if as_told else Status.FAILURE)

@@ -1,0 +1,95 @@
+"""Wires blessing to a project."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import structlog
+
+from ratchet.compare.criteria import Criterion
+from ratchet.config.errors import UserError
+from ratchet.daemon.gating import workbench
+from ratchet.daemon.services import Services
+from ratchet.gate import bless
+from ratchet.traces.golden import Golden
+from ratchet.traces.golden_library import Library
+from ratchet.traces.runs import Run, list_runs, load_run
+from ratchet.traces.store import Traces
+
+
+class Blessed(NamedTuple):
+    goldens: list[Golden]
+    # Runs that --all passed over, each with the reason.
+    skipped: dict[str, str]
+
+
+async def runs_named(traces: Traces, ids: Sequence[str]) -> list[Run]:
+    """The id of a `record` command stands for all of its runs that can be blessed."""
+    runs = []
+    for given in ids:
+        group = await list_runs(traces, command=given) if given.startswith("cmd-") and given.isascii() else []
+        loaded = [await load_run(traces, summary.id) for summary in reversed(group)]
+        runs += (
+            [run for run in loaded if not bless.why_not_blessable(run)]
+            or loaded
+            or [await load_run(traces, given)]
+        )
+    return runs
+
+
+async def last_run(traces: Traces) -> Run:
+    """The newest conversation: an embeddings call is a run too, but never a task."""
+    for summary in await list_runs(traces):
+        run = await load_run(traces, summary.id)
+        if run.conversation.setup.dialect != "embeddings":
+            return run
+    raise UserError(
+        "There is no run to bless. Record one: ratchet record -- <the command that runs your agent>"
+    )
+
+
+async def bless_project(
+    services: Services,
+    ids: Sequence[str] = (),
+    *,
+    last: bool = False,
+    drop_turns: int = 0,
+    expect: Sequence[str] = (),
+) -> Blessed:
+    """With no ids and not `last`, every run that is not a golden yet."""
+    config, traces = services.config, await services.traces()
+    if config.settings.ratchet_public_mode:
+        raise UserError("Blessing is off in public mode. Unset RATCHET_PUBLIC_MODE.")
+    library, finder, skipped = Library(config, traces), bless.SkillFinder.of(config), {}
+    before = {golden.id: golden for golden in await library.goldens()}
+    if ids or last:
+        runs = await runs_named(traces, ids) if ids else [await last_run(traces)]
+    else:
+        await last_run(traces)
+        runs = [await load_run(traces, s.id) for s in reversed(await list_runs(traces)) if s.id not in before]
+        skipped = {run.summary.id: why for run in runs if (why := bless.why_not_blessable(run))}
+    goldens = []
+    for run in {run.summary.id: run for run in runs if run.summary.id not in skipped}.values():
+        conversation, summary = bless.trimmed(run, drop_turns), run.summary
+        golden = bless.make_golden(config, finder, summary.id, conversation, simulated=summary.simulated)
+        own = [
+            *bless.users_criteria(before.get(golden.id)),
+            *(Criterion("prose", "soft", text=t) for t in expect),
+        ]
+        goldens.append(bless.with_criteria(golden, own))
+    goldens = await _with_extracted(services, goldens, finder)
+    await library.save(goldens, finder.public_values())
+    return Blessed(goldens, skipped)
+
+
+async def _with_extracted(
+    services: Services, goldens: list[Golden], finder: bless.SkillFinder
+) -> list[Golden]:
+    if not goldens or services.config.simulated or services.settings.ratchet_judges == "off":
+        return goldens
+    try:
+        bench = await workbench(services)
+    except UserError as error:
+        structlog.get_logger().warning("no prose criteria were derived", cause=error)
+        return goldens
+    judges = bench.judges() if bench.router.model_for("extract") else None
+    return await bless.with_extracted(goldens, finder, judges) if judges else goldens

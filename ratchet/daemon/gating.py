@@ -1,0 +1,89 @@
+"""Wires the gate to a project: its skills, its goldens and its runner."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from ratchet.config.errors import UserError
+from ratchet.config.purposes import Purpose
+from ratchet.daemon.services import Services
+from ratchet.gate.bless import SkillFinder
+from ratchet.gate.branch import changes_to_tests
+from ratchet.gate.case import Proposal
+from ratchet.gate.check import Progress, check
+from ratchet.gate.history import latest_verdict, masked, save_verdict
+from ratchet.gate.rebless import succeed
+from ratchet.gate.verdict import Verdict
+from ratchet.gate.workbench import Workbench
+from ratchet.ledger.entries import Envelope
+from ratchet.skills.source import SkillSource
+from ratchet.traces.golden import Golden
+from ratchet.traces.golden_library import Library
+from ratchet.traces.ids import Ids, name_of
+
+
+async def workbench(
+    services: Services, max_usd: int | None = None, charge_to: Purpose | None = None
+) -> Workbench:
+    envelope = (
+        None
+        if max_usd is None
+        else Envelope(name_of("cmd", Ids().next()), max_usd, "this command's --max-usd")
+    )
+    traces, router = await services.traces(), await services.router()
+    return Workbench(services.config, traces, router, await services.pipeline(), envelope, charge_to)
+
+
+async def check_project(
+    services: Services,
+    progress: Progress,
+    *,
+    base: str = "HEAD",
+    model: str | None = None,
+    max_usd: int | None = None,
+) -> Verdict:
+    """The verdict holds stand-ins in place of personal data."""
+    config, source = services.config, SkillSource.of(services.config)
+    working = source.working()
+    try:
+        proposal = Proposal(source.at(base), working, model)
+    except UserError:
+        if working.files:
+            raise
+        proposal = Proposal(working, working)
+    if not (working.files or proposal.base.files):
+        where = "match [skills] paths" if config.file.skills.paths else f"are in {source.root}"
+        raise UserError(f"No skill files {where}. List yours under [skills] paths in ratchet.toml.")
+    traces = await services.traces()
+    library = Library(config, traces)
+    bench, runner = await workbench(services, max_usd), await services.runner()
+    checked = await check(bench, runner, proposal, await library.goldens(), base, progress)
+    verdict = replace(checked.verdict, test_changes=tuple(changes_to_tests(config, library, base)))
+    if config.settings.ratchet_capture == "on":
+        await save_verdict(traces, replace(checked, verdict=verdict))
+    return masked(traces, verdict, SkillFinder([working, proposal.base]).public_values())
+
+
+async def rebless_project(services: Services, ids: Sequence[str]) -> tuple[list[Golden], list[str]]:
+    """The new goldens, and the ids of those that differed on too little evidence to accept unasked."""
+    traces, finder = await services.traces(), SkillFinder.of(services.config)
+    library, checked = Library(services.config, traces), await latest_verdict(traces)
+    if checked is None:
+        raise UserError("There is no verdict to accept. Run `ratchet check` first, with RATCHET_CAPTURE on.")
+    if checked.candidate != finder.versions[0].digest:
+        raise UserError("The skills have changed since the last check. Run `ratchet check` again first.")
+    goldens = await library.choose(ids)
+    offered = {
+        g.id: s for g in goldens if (s := checked.successors.get(g.id)) and s.golden_digest == g.digest
+    }
+    if lacking := [golden.id for golden in goldens if ids and golden.id not in offered]:
+        raise UserError(
+            f"The last check has no changed replay of {lacking[0]} to accept. Run `ratchet check`."
+        )
+    accepted = [g for g in goldens if g.id in offered and (ids or offered[g.id].established)]
+    doubtful = [golden_id for golden_id, successor in offered.items() if not (ids or successor.established)]
+    if not accepted and not doubtful:
+        raise UserError("The last check found no change that is still to accept. Run `ratchet check`.")
+    new = [succeed(services.config, finder, golden, offered[golden.id]) for golden in accepted]
+    await library.save(new, finder.public_values())
+    return new, doubtful

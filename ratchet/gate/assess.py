@@ -1,0 +1,104 @@
+"""What one replay shows: code checks first, then drift, and models only for what is left."""
+
+from dataclasses import dataclass, field
+
+from ratchet.compare.findings import Finding, most_telling_first
+from ratchet.compare.runs import compare_runs, same_behaviour, unrecorded_reads
+from ratchet.gate.case import Case, Proposal
+from ratchet.gate.sampling.model import Arm, Weight
+from ratchet.judge.cascade import Judges, Opinion, Pair
+from ratchet.judge.drift import Drift, DriftEvidence, changed_facts, explaining
+from ratchet.replay.batch import Failure, Played, Stretch, stitch
+from ratchet.wire.conversation import Message
+
+WORSE = "judges:worse"
+IMPROVED = "judges:improved"
+DISPUTED = "judges:disputed"
+UNRECORDED_READ = "read:"
+
+
+@dataclass
+class Observation:
+    messages: tuple[Message, ...] = ()
+    # None where the whole golden was replayed.
+    turns: frozenset[int] | None = None
+    findings: list[Finding] = field(default_factory=list)
+    # Every sign, the findings' keys among them.
+    signs: dict[str, Weight] = field(default_factory=dict)
+    opinion: Opinion | None = None
+    drift: list[DriftEvidence] = field(default_factory=list)
+    # Skill files that it was shown although the golden never read them.
+    read: frozenset[str] = frozenset()
+    failure: Failure | None = None
+    cost: int = 0
+
+    @property
+    def drifted(self) -> bool:
+        return bool(self.drift) and all(evidence.status == "confirmed" for evidence in self.drift)
+
+
+class Assessor:
+    def __init__(self, proposal: Proposal, judges: Judges | None, drift: Drift | None) -> None:
+        self._judges = judges
+        self._drift = drift
+        self._changed_facts = changed_facts(proposal.diff_text)
+
+    async def assess(self, case: Case, arm: Arm, played: Played, turns: frozenset[int] | None) -> Observation:
+        if played.failure:
+            return Observation(failure=played.failure, cost=played.cost)
+        golden, stretches = case.golden.messages, played.stretches
+        replay = stitch(case.filled[arm].messages, stretches)
+        read = frozenset(path for stretch in stretches for path in stretch.read)
+        seen = Observation(replay, turns, read=read, cost=played.cost)
+        found = compare_runs(golden, replay, case.classes, stitched=True, criteria=case.criteria)
+        seen.findings = most_telling_first(
+            [*found, *_trigger_findings(case, stretches), *_endless(stretches)]
+        )
+        is_same = same_behaviour(golden, replay)
+        if arm == "candidate" and self._drift and self._changed_facts and not is_same:
+            changes = explaining(self._changed_facts, golden, replay, seen.findings)
+            seen.drift = [await self._drift.confirm(change) for change in changes]
+        if seen.drifted:
+            seen.findings = []
+        seen.signs = {finding.key: finding.severity for finding in seen.findings}
+        if not is_same:
+            made = [message for stretch in stretches for message in stretch.messages]
+            seen.signs |= {UNRECORDED_READ + tool: "hint" for tool in unrecorded_reads(made, case.classes)}
+        if self._judges and not (is_same or seen.findings or seen.drifted):
+            prose = [criterion.text for criterion in case.criteria if criterion.kind == "prose"]
+            _note_opinion(seen, await self._judges.judge(Pair(golden, replay, prose)))
+        return seen
+
+
+def _note_opinion(seen: Observation, opinion: Opinion) -> None:
+    seen.opinion = opinion
+    match opinion.outcome:
+        case "error":
+            seen.failure = Failure("cap" if opinion.capped else "judge", f"A judge failed: {opinion.reason}")
+        case "worse":
+            seen.findings = [Finding("answer", "soft", WORSE, f"Two judges find it worse: {opinion.reason}")]
+            seen.signs[WORSE] = "opinion"
+        case "improved":
+            seen.signs[IMPROVED] = "improved"
+        case "disputed":
+            seen.signs[DISPUTED] = "hint"
+
+
+def _trigger_findings(case: Case, stretches: tuple[Stretch, ...]) -> list[Finding]:
+    """Over the whole run, since a skill may be loaded a turn sooner or later."""
+    recorded = case.golden.slots.loaded_at
+    replaced = {at: s.turn for at in recorded for s in stretches if s.start <= at < s.stop}
+    loaded = {skill: stretch.turn for stretch in reversed(stretches) for skill in stretch.loaded}
+    still = {skill for at, skill in recorded.items() if at not in replaced} | loaded.keys()
+    lost = {recorded[at]: turn for at, turn in replaced.items() if recorded[at] not in still}
+    gained = {skill: turn for skill, turn in loaded.items() if skill not in case.golden.slots.used_skills}
+    return [
+        Finding("skill_trigger", "soft", f"{verb}:{skill}", f"The skill {skill} {verb}", (turn,))
+        for verb, skills in (("no longer fires", lost), ("now fires", gained))
+        for skill, turn in skills.items()
+    ]
+
+
+def _endless(stretches: tuple[Stretch, ...]) -> list[Finding]:
+    summary = "The agent kept calling tools, and was stopped before it answered"
+    return [Finding("answer", "soft", "endless", summary, (each.turn,)) for each in stretches if each.endless]

@@ -1,0 +1,116 @@
+"""Turns a run into a golden."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Self
+
+from msgspec.structs import replace
+
+from ratchet.compare.criteria import Criterion, derive_criteria
+from ratchet.compare.tool_classes import ToolClasses
+from ratchet.compare.turns import user_turns
+from ratchet.config.errors import UserError
+from ratchet.config.load import Config
+from ratchet.config.text import count_of, shortened
+from ratchet.judge.cascade import Judges
+from ratchet.judge.facts import stated_facts
+from ratchet.skills.skillset import SkillSet
+from ratchet.skills.source import SkillSource
+from ratchet.traces.golden import FORMAT, Golden
+from ratchet.traces.privacy.patterns import personal_values
+from ratchet.traces.runs import Run, task_of
+from ratchet.traces.slots.find import find_slots
+from ratchet.traces.slots.model import Slots
+from ratchet.wire.conversation import Conversation
+
+# A run may have been recorded this many commits to the skills ago.
+_VERSIONS_SEARCHED = 20
+
+
+class SkillFinder:
+    def __init__(self, versions: Sequence[SkillSet]) -> None:
+        self.versions = versions
+
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        source = SkillSource.of(config)
+        working = source.working()
+        return cls([working, *(old for old in source.history(_VERSIONS_SEARCHED) if old != working)])
+
+    @classmethod
+    def lenient(cls, config: Config) -> Self:
+        """For listing runs, which a broken skill file should not prevent."""
+        try:
+            return cls.of(config)
+        except UserError:
+            return cls([])
+
+    def slots(self, conversation: Conversation) -> Slots:
+        has_files = any(version.files for version in self.versions)
+        return find_slots(conversation, self.versions) if has_files else Slots()
+
+    def public_values(self) -> set[str]:
+        """Addresses and numbers that the skills themselves state. They are nobody's personal data."""
+        texts = {text for version in self.versions for text in version.texts.values()}
+        return set().union(*map(personal_values, texts))
+
+    def texts_in(self, slots: Slots) -> list[str]:
+        paths = dict.fromkeys(slot.path for slot in slots.texts)
+        found = (next((v.texts[path] for v in self.versions if path in v.texts), "") for path in paths)
+        return list(filter(None, found))
+
+
+def why_not_blessable(run: Run) -> str | None:
+    if run.partial:
+        return "part of its history was held by the provider or has been purged, so it cannot be replayed"
+    if not user_turns(run.conversation.messages):
+        return "the model never answered in it"
+    return None
+
+
+def trimmed(run: Run, drop_turns: int) -> Conversation:
+    """Ends with the last turn that is kept, so a request that got no answer is dropped too."""
+    if reason := why_not_blessable(run):
+        raise UserError(f"{run.summary.id} cannot be blessed: {reason}. Record the task again.")
+    turns = user_turns(run.conversation.messages)
+    if drop_turns >= len(turns):
+        raise UserError(f"{run.summary.id} has only {count_of(len(turns), 'turn')}. Drop fewer.")
+    return Conversation(run.conversation.setup, run.conversation.messages[: turns[-1 - drop_turns].stop])
+
+
+def make_golden(
+    config: Config, finder: SkillFinder, golden_id: str, conversation: Conversation, *, simulated: bool
+) -> Golden:
+    slots = finder.slots(conversation)
+    derived = derive_criteria(conversation.messages, ToolClasses(config.file.tools, conversation.setup.tools))
+    sentences = (fact.sentence.strip() for text in finder.texts_in(slots) for fact in stated_facts(text))
+    facts = [
+        Criterion("fact", "soft", "derived", text=shortened(text, 500)) for text in dict.fromkeys(sentences)
+    ]
+    return Golden(
+        format=FORMAT,
+        id=golden_id,
+        task=shortened(task_of(conversation), 500),
+        simulated=simulated,
+        criteria=(*derived, *facts[:50]),
+        state_changes=tuple(criterion.call for criterion in derived if criterion.call),
+        slots=slots,
+        setup=conversation.setup,
+        messages=conversation.messages,
+    )
+
+
+def with_criteria(golden: Golden, more: Sequence[Criterion]) -> Golden:
+    new = [c for at, c in enumerate(more) if c not in golden.criteria and c not in more[:at]]
+    return replace(golden, criteria=(*golden.criteria, *new))
+
+
+def users_criteria(golden: Golden | None) -> list[Criterion]:
+    return [criterion for criterion in golden.criteria if criterion.source == "user"] if golden else []
+
+
+async def with_extracted(goldens: Sequence[Golden], finder: SkillFinder, judges: Judges) -> list[Golden]:
+    async def extend(golden: Golden) -> Golden:
+        return with_criteria(golden, await judges.extract(golden.messages, finder.texts_in(golden.slots)))
+
+    return await asyncio.gather(*map(extend, goldens))

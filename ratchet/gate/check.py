@@ -1,0 +1,132 @@
+"""Judges one proposal: plan, replay, decide."""
+
+import time
+from collections.abc import Iterator, Sequence
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from ratchet.gate.assess import Assessor
+from ratchet.gate.case import Case, Proposal
+from ratchet.gate.controls import StoredControls
+from ratchet.gate.decide import decide, results_of
+from ratchet.gate.experiment import Experiment
+from ratchet.gate.model_costs import compare_costs
+from ratchet.gate.plan import Estimate, Plan, make_plan
+from ratchet.gate.results import subject, successor_of
+from ratchet.gate.sampling.model import Conclusion
+from ratchet.gate.search_quota import StoredQuota
+from ratchet.gate.summary import counts
+from ratchet.gate.verdict import Checked, Verdict
+from ratchet.gate.workbench import Workbench
+from ratchet.judge.cascade import Judges
+from ratchet.judge.drift import Drift
+from ratchet.judge.search import open_search
+from ratchet.replay.dispatch import Dispatcher
+from ratchet.replay.runner.base import Runner
+from ratchet.traces.golden import Golden
+from ratchet.traces.ids import Ids, name_of
+
+
+class Progress(Protocol):
+    def planned(self, estimate: Estimate) -> None: ...
+
+    def asked(self, replays: int) -> None: ...
+
+    def played(self) -> None: ...
+
+
+class Silent:
+    def planned(self, estimate: Estimate) -> None:
+        pass
+
+    def asked(self, replays: int) -> None:
+        pass
+
+    def played(self) -> None:
+        pass
+
+
+async def check(
+    bench: Workbench,
+    runner: Runner,
+    proposal: Proposal,
+    goldens: Sequence[Golden],
+    base: str,
+    progress: Progress,
+) -> Checked:
+    """`base` is only the label of the proposal's base."""
+    blank = Verdict(
+        id=name_of("verdict", Ids().next()),
+        at=int(time.time() * 1000),
+        decision="PASS",
+        summary="",
+        simulated=bench.config.simulated,
+        base=base,
+        model=proposal.model,
+        skills=proposal.edit.skills,
+        diff=proposal.diff_text,
+    )
+    if not proposal.edited and not proposal.model:
+        why = (
+            f"No skill file differs from {base}." if proposal.edit.is_empty else "No model can see this edit."
+        )
+        return Checked(replace(blank, summary=why), proposal.candidate.digest, {})
+    plan, judges = await make_plan(bench, proposal, goldens), bench.judges()
+    if plan.ready:
+        progress.planned(plan.estimate)
+    dispatcher = Dispatcher(bench.config, bench.pipeline.ledger, runner, bench.payer, progress.played)
+    experiment, conclusion = await _experiment(bench, proposal, plan.ready, judges, dispatcher, progress)
+    results = results_of(proposal, plan, experiment, conclusion)
+    verdict = decide(blank, proposal, plan, experiment, conclusion, results, dispatcher)
+    if proposal.model:
+        verdict = replace(
+            verdict, model_costs=await compare_costs(plan.ready, experiment, dispatcher, progress.asked)
+        )
+    notes = (*verdict.not_checked, *_judge_notes(bench, judges, plan))
+    verdict = replace(verdict, not_checked=notes, replay_cost=dispatcher.spent, replays=dispatcher.played)
+    if judges:
+        narrative = await _narrate(judges, verdict)
+        verdict = replace(verdict, narrative=narrative, judge_costs=judges.costs)
+    proven = {subject(e.finding) for r in verdict.goldens if r.outcome == "regressed" for e in r.evidence}
+    successors = {c.id: s for c in plan.ready if (s := successor_of(c, experiment, results[c.id], proven))}
+    return Checked(verdict, proposal.candidate.digest, {} if proposal.model else successors)
+
+
+async def _experiment(
+    bench: Workbench,
+    proposal: Proposal,
+    cases: Sequence[Case],
+    judges: Judges | None,
+    dispatcher: Dispatcher,
+    progress: Progress,
+) -> tuple[Experiment, Conclusion]:
+    settings = bench.config.settings
+    search = open_search(settings, StoredQuota(bench), simulated=bench.config.simulated)
+    drift = Drift(search, bench.traces.vault.mask) if settings.ratchet_feature_drift else None
+    stored, assessor = StoredControls(bench, cases, judged=bool(judges)), Assessor(proposal, judges, drift)
+    experiment = Experiment(
+        cases, await stored.load(), assessor, controls=settings.ratchet_feature_control_replays
+    )
+    conclusion = await experiment.run(dispatcher, progress.asked)
+    await stored.save(list(experiment.trials.values()))
+    return experiment, conclusion
+
+
+def _judge_notes(bench: Workbench, judges: Judges | None, plan: Plan) -> Iterator[str]:
+    if plan.near.note:
+        yield plan.near.note
+    if plan.ready and not judges:
+        is_off = bench.config.settings.ratchet_judges == "off"
+        cause = "RATCHET_JUDGES=off" if is_off else "[models] lacks screen, check or adjudicate"
+        yield f"The meaning of reworded answers, and prose criteria: {cause}."
+    elif plan.ready and bench.config.simulated:
+        yield "The meaning of reworded answers, and prose criteria: simulated judges have no opinion."
+
+
+async def _narrate(judges: Judges, verdict: Verdict) -> str | None:
+    broken = [result for result in verdict.goldens if result.outcome == "regressed"]
+    facts = [
+        f"In the task {r.task!r}: {e.finding.summary} ({counts(e)})." for r in broken for e in r.evidence
+    ]
+    return await judges.narrate(verdict.decision, facts) if facts and not verdict.simulated else None

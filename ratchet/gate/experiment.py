@@ -1,0 +1,76 @@
+"""Replays in rounds, for as long as the sampling procedure asks for more."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from ratchet.gate.assess import Assessor, Observation
+from ratchet.gate.case import Case
+from ratchet.gate.sampling.conclusion import conclude
+from ratchet.gate.sampling.model import Arm, Conclusion, Policy, Request, Sample, Trial, Weight
+from ratchet.gate.sampling.rounds import next_round
+from ratchet.replay.dispatch import Dispatcher
+
+
+class Experiment:
+    def __init__(
+        self, cases: Sequence[Case], stored: dict[str, list[Sample]], assessor: Assessor, *, controls: bool
+    ) -> None:
+        self._cases = {case.id: case for case in cases}
+        self._assessor = assessor
+        self._weights: dict[str, Weight] = {}
+        self._turns: dict[str, int | None] = {}
+        self._policy = Policy(controls, lambda sign: self._weights.get(sign, "hint"), self._turns.get)
+        self.trials = {case.id: Trial(case.id, case.uses) for case in cases}
+        self.seen: dict[tuple[str, Arm], list[Observation]] = {
+            (case.id, arm): [] for case in cases for arm in case.orders
+        }
+        for golden_id, samples in stored.items() if controls else ():
+            self.trials[golden_id].control, self.trials[golden_id].reused = samples, len(samples)
+
+    @staticmethod
+    def sign(golden_id: str, key: str) -> str:
+        """The same finding in two goldens may lie in different turns, so signs are a golden's own."""
+        return f"{golden_id}\n{key}"
+
+    async def run(self, dispatcher: Dispatcher, on_round: Callable[[int], None]) -> Conclusion:
+        trials = list(self.trials.values())
+        while not dispatcher.halted and (requests := self._affordable(next_round(trials, self._policy))):
+            on_round(sum(request.count for request in requests))
+            for request, seen in await self._observe(dispatcher, requests):
+                self._add(request, seen)
+                if seen.failure and seen.failure.kind == "cap":
+                    dispatcher.halted = dispatcher.halted or seen.failure
+        return conclude(trials, self._policy)
+
+    def _affordable(self, requests: list[Request]) -> list[Request]:
+        """What has failed for a golden once, retry included, would only fail again and cost again."""
+        failed = {golden_id for (golden_id, _), seen in self.seen.items() if any(s.failure for s in seen)}
+        return [request for request in requests if request.golden_id not in failed]
+
+    async def _observe(
+        self, dispatcher: Dispatcher, requests: Sequence[Request]
+    ) -> list[tuple[Request, Observation]]:
+        each = [request for request in requests for _ in range(request.count)]
+        orders = [
+            replace(self._cases[r.golden_id].orders[r.arm], turns=None if r.turns is None else tuple(r.turns))
+            for r in each
+        ]
+        pairs = zip(each, await dispatcher.play(orders), strict=True)
+        assessing = [
+            self._assessor.assess(self._cases[r.golden_id], r.arm, played, r.turns) for r, played in pairs
+        ]
+        return list(zip(each, await asyncio.gather(*assessing), strict=True))
+
+    def _add(self, request: Request, seen: Observation) -> None:
+        golden_id = request.golden_id
+        signs = {self.sign(golden_id, key): weight for key, weight in seen.signs.items()}
+        self._weights = signs | self._weights
+        for finding in seen.findings if request.arm == "candidate" else ():
+            # Fixed by the first sighting, so that the test does not shift under its own evidence.
+            turn = finding.turns[0] if len(finding.turns) == 1 else None
+            self._turns.setdefault(self.sign(golden_id, finding.key), turn)
+        trial = self.trials[golden_id]
+        samples = trial.candidate if request.arm == "candidate" else trial.control
+        samples.append(Sample(frozenset(signs), seen.failure is not None, seen.turns))
+        self.seen[golden_id, request.arm].append(seen)

@@ -1,0 +1,118 @@
+"""From a golden's samples to what the report says of it."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from ratchet.compare.findings import Finding
+from ratchet.gate.assess import DISPUTED, IMPROVED, UNRECORDED_READ, Observation
+from ratchet.gate.case import Case
+from ratchet.gate.experiment import Experiment
+from ratchet.gate.sampling.model import Sample, Standing
+from ratchet.gate.verdict import Evidence, GoldenResult, Outcome, Successor
+from ratchet.judge.intent import plainly_intended
+from ratchet.wire.conversation import Conversation
+
+_FINDINGS_KEPT = 20
+
+
+def unreplayed(case: Case, why: str) -> GoldenResult:
+    return GoldenResult(
+        id=case.id, task=case.golden.task, selected_as=case.reason, outcome="unknown", why=why
+    )
+
+
+def result_of(case: Case, experiment: Experiment, standing: Standing, diff: str) -> GoldenResult:
+    everything = [*experiment.seen[case.id, "candidate"], *experiment.seen[case.id, "control"]]
+    seen = [each for each in experiment.seen[case.id, "candidate"] if not each.failure]
+    key = standing.sign.partition("\n")[2] if standing.sign else ""
+    outcome: Outcome = standing.outcome
+    why = standing.why
+    if outcome == "pass" and any(each.drifted for each in seen):
+        outcome, why = (
+            "drift",
+            "The answer changed with a fact about the world, and a search confirms the fact.",
+        )
+    elif outcome == "pass" and 2 * sum(IMPROVED in each.signs for each in seen) > len(seen):
+        outcome, why, key = "improved", "Two judges find the new behaviour better.", IMPROVED
+    elif outcome == "unknown" and (
+        failure := next((each.failure for each in everything if each.failure), None)
+    ):
+        why = failure.detail
+    elif outcome == "unknown" and key.startswith(UNRECORDED_READ):
+        why = f"It now calls {key.removeprefix(UNRECORDED_READ)} in a way that was never recorded. {why}"
+    elif outcome == "unknown" and key == DISPUTED:
+        why = f"The judges disagree about it. {why}"
+    is_clean = outcome in ("pass", "drift", "improved")
+    return GoldenResult(
+        id=case.id,
+        task=case.golden.task,
+        selected_as=case.reason,
+        outcome=outcome,
+        why=why,
+        samples=len(seen),
+        p_value=standing.p_value if outcome == "regressed" else None,
+        evidence=() if is_clean else _evidence(case, experiment, standing, seen, diff),
+        drift=tuple(dict.fromkeys(evidence for each in seen for evidence in each.drift)),
+        opinion=None
+        if outcome == "pass"
+        else next((each.opinion for each in seen if key in each.signs), None),
+    )
+
+
+def _evidence(
+    case: Case, experiment: Experiment, standing: Standing, seen: Sequence[Observation], diff: str
+) -> tuple[Evidence, ...]:
+    trial = experiment.trials[case.id]
+    first_seen: dict[str, Finding] = {}
+    for each in seen:
+        for finding in each.findings:
+            first_seen.setdefault(finding.key, finding)
+    found = []
+    for finding in list(first_seen.values())[:_FINDINGS_KEPT]:
+        sign = experiment.sign(case.id, finding.key)
+        new, old = _count(trial.candidate, sign, finding), _count(trial.control, sign, finding)
+        if sign == standing.sign and standing.outcome == "regressed":
+            new = standing.candidate_hits, standing.candidate_samples
+            old = standing.control_hits, standing.control_samples
+        # What showed once among several samples is noise, and would only distract.
+        if (
+            sign == standing.sign
+            or new[0] > 1
+            or standing.candidate_hits <= 1
+            or standing.outcome == "unknown"
+        ):
+            found.append(Evidence(finding, *new, *old, plainly_intended(diff, finding)))
+    return tuple(sorted(found, key=lambda each: (each.old_hits > 0, -each.new_hits / each.new_samples)))
+
+
+def _count(samples: Sequence[Sample], sign: str, finding: Finding) -> tuple[int, int]:
+    turn = finding.turns[0] if len(finding.turns) == 1 else None
+    able = [
+        sample for sample in samples if not sample.failed and (sign in sample.signs or sample.covers(turn))
+    ]
+    return sum(sign in sample.signs for sample in able), len(able)
+
+
+def successor_of(
+    case: Case, experiment: Experiment, result: GoldenResult, proven: set[str]
+) -> Successor | None:
+    """The whole replay that is most like the others. `proven` holds the subjects of the proven findings."""
+    seen = [each for each in experiment.seen[case.id, "candidate"] if not each.failure]
+    changed = [each for each in seen if each.findings or each.drifted or IMPROVED in each.signs]
+    whole = [each for each in changed if each.turns is None]
+    if result.outcome in ("pass", "flaky") or not whole:
+        return None
+    counts = Counter(sign for each in seen for sign in each.signs)
+    typical = max(whole, key=lambda each: sum(2 * counts[sign] - len(seen) for sign in each.signs))
+    established = result.outcome in ("regressed", "drift", "improved") or (
+        # Sampling stops at the first proof, which leaves goldens with the very same change undecided.
+        result.outcome == "unknown" and any(subject(finding) in proven for finding in typical.findings)
+    )
+    setup = case.filled["candidate"].setup
+    return Successor(case.golden.digest, Conversation(setup, typical.messages), established)
+
+
+def subject(finding: Finding) -> str:
+    """What a finding is about, in terms that hold across goldens."""
+    about = finding.key if finding.kind == "skill_trigger" else f"{finding.tool} {finding.argument}"
+    return f"{finding.kind} {about}"

@@ -1,0 +1,110 @@
+"""How near each golden's task is to a skill's description."""
+
+import hashlib
+import math
+import re
+from array import array
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ratchet.gate.workbench import Workbench
+from ratchet.wire.embeddings import read_vectors
+from ratchet.wire.errors import ApiError
+
+# Word overlap between a request and a description is low even when they are about the same thing.
+LOCAL_THRESHOLD = 0.12
+MODEL_THRESHOLD = 0.5
+_MAX_CHARS = 2000
+_TEXTS_PER_CALL = 64
+_STEM = 5
+_FILLER = frozenset(
+    "a an and any are as at be by can could do for from has have hello hi i if in is it me my of on or our "  # noqa: SIM905
+    "please skill that the their they this to use used user want was we what when with would you your".split()
+)
+
+
+class Nearness(NamedTuple):
+    # For each task, its cosine to the nearest description.
+    scores: list[float]
+    threshold: float
+    cost: int = 0
+    note: str | None = None
+
+
+def _terms(text: str) -> set[str]:
+    """Word stems, or pairs of characters in scripts that have no spaces."""
+    terms: set[str] = set()
+    for word in re.findall(r"[^\W\d_]{2,}", text[:_MAX_CHARS].casefold()):
+        if word[0] >= "\u2e80":
+            terms.update(word[at : at + 2] for at in range(len(word) - 1))
+        elif word not in _FILLER:
+            terms.add(word.removesuffix("s")[:_STEM])
+    return terms
+
+
+def local_scores(tasks: Sequence[str], descriptions: Sequence[str]) -> list[float]:
+    """Cosines with rare words weighted up. It needs no model, so there is nothing to download or store."""
+    bags, targets = [_terms(text) for text in tasks], [_terms(text) for text in descriptions]
+    counts = Counter(term for bag in (*bags, *targets) for term in bag)
+    weight = {term: math.log(2 + (len(bags) + len(targets)) / count) ** 2 for term, count in counts.items()}
+
+    def mass(terms: set[str]) -> float:
+        return sum(weight[term] for term in terms)
+
+    def cosine(a: set[str], b: set[str]) -> float:
+        return mass(a & b) / math.sqrt(mass(a) * mass(b)) if a & b else 0.0
+
+    return [max((cosine(bag, target) for target in targets), default=0.0) for bag in bags]
+
+
+async def nearness(bench: Workbench, tasks: Sequence[str], descriptions: Sequence[str]) -> Nearness:
+    settings, note = bench.config.settings, None
+    chosen = settings.ratchet_neighborhood_threshold
+    if settings.ratchet_selection_embedder != "local" and tasks and descriptions:
+        try:
+            vectors, cost = await _embed(bench, [*tasks, *descriptions])
+            targets = vectors[len(tasks) :]
+            scores = [max(_cosine(vector, target) for target in targets) for vector in vectors[: len(tasks)]]
+            return Nearness(scores, MODEL_THRESHOLD if chosen is None else chosen, cost)
+        except ApiError as error:
+            chosen, note = None, f"Goldens were selected by the local embedder instead: {error.message}"
+    return Nearness(
+        local_scores(tasks, descriptions), LOCAL_THRESHOLD if chosen is None else chosen, note=note
+    )
+
+
+async def _embed(bench: Workbench, texts: Sequence[str]) -> tuple[list[Sequence[float]], int]:
+    choice = bench.router.model_for("embed")
+    if choice is None:
+        raise ApiError(400, "model_unrouted", "No provider has an embedding model. Add [models.embed].")
+    masked = [bench.traces.vault.mask(text)[:_MAX_CHARS] or "-" for text in texts]
+    # The model is part of the key, so two models' vectors never meet.
+    space = f"{choice.provider}/{choice.model}"
+    keys = {text: f"{space}/{hashlib.sha256(text.encode(errors='replace')).hexdigest()}" for text in masked}
+    cache, cost = bench.cache("vector"), 0
+    stored = await cache.get_many(keys.values())
+    missing = [text for text, key in keys.items() if key not in stored]
+    for at in range(0, len(missing), _TEXTS_PER_CALL):
+        chunk = missing[at : at + _TEXTS_PER_CALL]
+        completion = await bench.client.complete(
+            "embeddings", {"model": choice.model, "input": chunk}, "embed"
+        )
+        vectors, cost = read_vectors(completion.body), cost + completion.cost
+        if len(vectors) != len(chunk):
+            raise ApiError(502, "upstream_error", f"{space} did not return one vector for each text.")
+        fresh = {
+            keys[text]: array("f", vector).tobytes() for text, vector in zip(chunk, vectors, strict=True)
+        }
+        await cache.put(fresh)
+        stored |= fresh
+    if len(set(map(len, stored.values()))) > 1:
+        raise ApiError(
+            502, "upstream_error", f"{space} gave vectors of two sizes. Run `ratchet purge --all`."
+        )
+    return [array("f", stored[keys[text]]) for text in masked], cost
+
+
+def _cosine(a: Sequence[float], b: Sequence[float]) -> float:
+    length = math.hypot(*a) * math.hypot(*b)
+    return sum(x * y for x, y in zip(a, b, strict=True)) / length if length else 0.0

@@ -1,0 +1,102 @@
+"""A verdict and its evidence."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from ratchet.compare.findings import Finding
+from ratchet.gate.sampling.model import Decision
+from ratchet.judge.costs import TierCosts
+from ratchet.judge.drift import DriftEvidence
+from ratchet.judge.opinion import Opinion
+from ratchet.wire.conversation import Conversation
+
+Outcome = Literal["regressed", "unknown", "stale", "flaky", "drift", "improved", "pass"]
+Cause = Literal["cap", "upstream", "judge", "crash", "uncovered", "unreplayable", "undecided", "no_evidence"]
+
+
+class Evidence(Struct, frozen=True):
+    """A finding, and in how many replays of each skill it showed."""
+
+    finding: Finding
+    new_hits: int
+    new_samples: int
+    old_hits: int
+    old_samples: int
+    # The edit plainly asks for this. It is a finding all the same.
+    intended: bool
+
+
+class GoldenResult(Struct, frozen=True, kw_only=True):
+    id: str
+    task: str
+    selected_as: str
+    outcome: Outcome
+    why: str
+    samples: int = 0
+    # Adjusted for every golden, finding and look of the edit.
+    p_value: float | None = None
+    evidence: tuple[Evidence, ...] = ()
+    drift: tuple[DriftEvidence, ...] = ()
+    opinion: Opinion | None = None
+
+
+class Doubt(Struct, frozen=True):
+    """One reason why Ratchet could not tell."""
+
+    cause: Cause
+    message: str
+
+
+class ModelCosts(Struct, frozen=True):
+    """Mean nano-dollars for one task, over the same goldens."""
+
+    recorded_models: tuple[str, ...]
+    recorded: int
+    model: str
+    other: int
+
+
+class Verdict(Struct, frozen=True, kw_only=True):
+    id: str
+    at: int
+    decision: Decision
+    summary: str
+    narrative: str | None = None
+    simulated: bool
+    base: str
+    model: str | None = None
+    skills: tuple[str, ...] = ()
+    diff: str = ""
+    goldens: tuple[GoldenResult, ...] = ()
+    doubts: tuple[Doubt, ...] = ()
+    not_checked: tuple[str, ...] = ()
+    # Goldens and tool classes that differ from the base, since changing those changes what passes.
+    test_changes: tuple[str, ...] = ()
+    replays: int = 0
+    controls: int = 0
+    reused_controls: int = 0
+    replay_cost: int = 0
+    embed_cost: int = 0
+    judge_costs: TierCosts = TierCosts()
+    model_costs: ModelCosts | None = None
+
+    @property
+    def cost(self) -> int:
+        return self.replay_cost + self.embed_cost + self.judge_costs.total
+
+
+class Successor(Struct, frozen=True):
+    """The replay that would become the golden at a re-bless."""
+
+    golden_digest: str
+    conversation: Conversation
+    # The evidence is strong enough to accept it without its id being named.
+    established: bool
+
+
+class Checked(Struct, frozen=True):
+    verdict: Verdict
+    # The digest of the skills that were judged.
+    candidate: str
+    successors: dict[str, Successor]

@@ -1,0 +1,48 @@
+"""The parts that the gate is handed."""
+
+from dataclasses import dataclass, field
+
+from ratchet.config.load import Config
+from ratchet.config.purposes import JUDGE_PURPOSES, Purpose
+from ratchet.judge.cascade import Judges
+from ratchet.ledger.entries import Claim, Envelope
+from ratchet.providers.router import Router
+from ratchet.proxy.client import PipelineClient
+from ratchet.proxy.pipeline import Pipeline
+from ratchet.traces.cache import Cache, Kind
+from ratchet.traces.store import Traces
+
+
+@dataclass
+class Workbench:
+    config: Config
+    traces: Traces
+    router: Router
+    pipeline: Pipeline
+    # Caps this one piece of work.
+    envelope: Envelope | None = None
+    # Books all of it under one purpose.
+    charge_to: Purpose | None = None
+    client: PipelineClient = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.client = PipelineClient(self.pipeline, envelope=self.envelope, charge_to=self.charge_to)
+
+    @property
+    def payer(self) -> Claim:
+        """Under what replays are reserved."""
+        purpose, simulated = self.charge_to or "agent", self.config.simulated
+        return Claim(amount=0, purpose=purpose, model="", simulated=simulated, envelope=self.envelope)
+
+    def cache(self, kind: Kind, most_days: int | None = None) -> Cache:
+        settings = self.config.settings
+        days = settings.ratchet_cache_ttl_days if settings.ratchet_capture == "on" else 0
+        return Cache(self.traces, kind, days if most_days is None else min(days, most_days))
+
+    def judges(self) -> Judges | None:
+        """None when they are off, or when the cascade lacks a model."""
+        if self.config.settings.ratchet_judges == "off":
+            return None
+        choices = {p: choice for p in JUDGE_PURPOSES if (choice := self.router.model_for(p))}
+        has_cascade = {"screen", "check", "adjudicate"} <= choices.keys()
+        return Judges(self.client, choices, self.config.settings) if has_cascade else None

@@ -1,0 +1,89 @@
+"""The world that a replay sees: the recorded conversation with its slots refilled, and recorded results."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from ratchet.compare.cassette import Cassette, miss_message
+from ratchet.compare.tool_classes import ToolClasses
+from ratchet.compare.turns import user_turns
+from ratchet.config.entries import ToolClass
+from ratchet.replay.batch import Script
+from ratchet.skills.skillset import SkillSet
+from ratchet.traces.slots.fill import fill
+from ratchet.traces.slots.loader import skill_loader
+from ratchet.traces.slots.model import Slots
+from ratchet.traces.slots.recording import Recording
+from ratchet.wire.conversation import Conversation, Message, ToolCall
+
+
+class Span(NamedTuple):
+    """The recorded messages of one user turn that a replay takes the place of."""
+
+    turn: int
+    start: int
+    stop: int
+
+
+def spans_from(messages: Sequence[Message], start: int) -> list[Span]:
+    spans = []
+    for number, turn in enumerate(user_turns(messages)):
+        replies = (at for at in turn if at >= start and messages[at].role == "assistant")
+        if (first := next(replies, None)) is not None:
+            spans.append(Span(number, first, turn.stop))
+    return spans
+
+
+def names_in(skills: SkillSet, recorded: Conversation, slots: Slots) -> dict[str, str]:
+    """What each skill of a golden is called in that version, which may have renamed it."""
+    moved = Recording(recorded, slots).follow(skills)
+    every = [(slot.skill, slot.path) for kind in (slots.texts, slots.listings) for slot in kind]
+    return {name: skills.skill_of(moved[path]) for name, path in every if path in moved}
+
+
+class Stage:
+    def __init__(self, script: Script, skills: SkillSet, patterns: Mapping[str, ToolClass]) -> None:
+        filled = fill(script.recorded, script.slots, skills).conversation
+        self.setup = replace(filled.setup, model=script.model)
+        self.messages = filled.messages
+        self.spans = spans_from(self.messages, script.start)
+        classes = ToolClasses(patterns, filled.setup.tools)
+        self.cassette = Cassette(self.messages, classes)
+        self.spare = Cassette(script.spare, classes)
+        self.load = skill_loader(script.recorded, script.slots, skills)
+        self.loaded_at = script.slots.loaded_at
+        self._script, self._skills = script, skills
+
+    def recorded_name(self, skill: str) -> str:
+        names = names_in(self._skills, self._script.recorded, self._script.slots)
+        return next((recorded for recorded, now in names.items() if now == skill), skill)
+
+
+class Tools:
+    """Answers the tool calls of one turn. Nothing is invented, and nothing is ever run."""
+
+    def __init__(self, stage: Stage, span: Span) -> None:
+        self._stage = stage
+        self._player = stage.cassette.play(span.turn)
+        self._spare = stage.spare.play()
+        self.loaded: list[str] = []
+        self.read: list[str] = []
+        # What the turn did before the replay takes over has happened, and must not be answered again.
+        for message in stage.messages[stage.cassette.turns[span.turn].start : span.start]:
+            for call in message.tool_calls:
+                self._player.answer(call)
+
+    def answer(self, call: ToolCall) -> tuple[Message, ...]:
+        """The result, then any user messages that the agent's framework would add for it."""
+        if recorded := self._player.answer(call):
+            places = (recorded.index, *recorded.injected)
+            self.loaded += [self._stage.loaded_at[at] for at in places if at in self._stage.loaded_at]
+            return recorded.messages
+        if load := self._stage.load(call):
+            self.loaded += [self._stage.recorded_name(load.skill)] if load.is_body else []
+            self.read += [load.path] if load.is_whole else []
+            return load.messages
+        if recorded := self._spare.answer(call):
+            return recorded.messages
+        return (miss_message(call),)

@@ -1,0 +1,81 @@
+"""A blessed run, and its form as a file."""
+
+import hashlib
+import json
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from ratchet.compare.criteria import Criterion, derive_criteria, parse_criteria
+from ratchet.compare.tool_classes import ToolClasses
+from ratchet.config.errors import UserError
+from ratchet.traces.run_import import is_valid_id
+from ratchet.traces.slots.model import Slots
+from ratchet.wire.conversation import Conversation, Message, Setup
+from ratchet.wire.jsonio import canonical, dumps, is_deeper_than, loads
+from ratchet.wire.request import MAX_DEPTH
+
+FORMAT = 1
+
+
+class Golden(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    """Fields are in the order in which a reviewer wants them."""
+
+    format: int
+    id: str
+    task: str
+    # Recorded on the simulator.
+    simulated: bool
+    criteria: tuple[Criterion, ...]
+    # The numbers of the calls that changed state at bless. One of them with no criterion was let go by hand.
+    state_changes: tuple[int, ...] = ()
+    slots: Slots
+    setup: Setup
+    messages: tuple[Message, ...]
+    # Calls and results from before a re-bless, which replays can still be answered from.
+    spare: tuple[Message, ...] = ()
+    # Its personal data is already stand-ins.
+    masked: bool = False
+    # In the store only: the digest of the file that it was exported to.
+    exported_as: str = ""
+
+    @property
+    def conversation(self) -> Conversation:
+        return Conversation(self.setup, self.messages)
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(canonical(self)).hexdigest()
+
+    def criteria_under(self, classes: ToolClasses) -> list[Criterion]:
+        """Follows any change to [tools] since the bless, and keeps what a person has edited."""
+        now = {c.call: c for c in derive_criteria(self.messages, classes) if c.call}
+        kept = [c for c in self.criteria if not c.call or c.source == "user" or c.call in now]
+        return kept + [criterion for call, criterion in now.items() if call not in self.state_changes]
+
+
+def write_golden(golden: Golden) -> bytes:
+    text = json.dumps(loads(dumps(golden)), indent=2, ensure_ascii=False) + "\n"
+    return text.encode("utf-8", "backslashreplace")
+
+
+def read_golden(text: str, name: str) -> Golden:
+    remedy = "Correct it, or restore it from git."
+    try:
+        fields: Any = loads(text)
+    except ValueError as error:
+        raise UserError(f"{name} is not valid JSON: {error}. {remedy}") from None
+    version = fields.get("format") if type(fields) is dict else None
+    if type(version) is not int or version < 1 or is_deeper_than(fields, 2 * MAX_DEPTH):
+        raise UserError(f'{name} is not a golden: those have "format": {FORMAT}. Move it out of this folder.')
+    if version > FORMAT:
+        raise UserError(f"{name} has format {version}, from a newer Ratchet. Upgrade Ratchet to use it.")
+    criteria = parse_criteria(fields.get("criteria", []), name)
+    try:
+        golden = msgspec.convert(fields | {"criteria": []}, Golden)
+    except msgspec.ValidationError as error:
+        raise UserError(f"{name}: {error}. {remedy}") from None
+    if not is_valid_id(golden.id):
+        raise UserError(f"{name}: the id must be 1 to 128 printable characters. {remedy}")
+    return msgspec.structs.replace(golden, criteria=tuple(criteria))

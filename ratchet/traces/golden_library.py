@@ -1,0 +1,137 @@
+"""Every golden of a project: those in the store, and those exported to files.
+
+A file is what people review and edit, so it wins. The stored twin, which has the original personal data,
+is used only while the file is just as it was exported.
+"""
+
+import sqlite3
+import time
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import quote
+
+import msgspec
+from msgspec.structs import replace
+
+from ratchet.config.errors import UserError
+from ratchet.config.load import Config
+from ratchet.config.text import read_text
+from ratchet.store.rows import insert_rows
+from ratchet.traces.golden import Golden, read_golden, write_golden
+from ratchet.traces.privacy.patterns import personal_values
+from ratchet.traces.store import Traces
+from ratchet.wire.jsonio import dumps, dumps_text, loads
+
+MAX_FILE_BYTES = 128 * 2**20
+
+
+class Exported(NamedTuple):
+    path: Path
+    golden: Golden
+
+
+def read_file(path: Path) -> Golden:
+    return read_golden(read_text(path, max_bytes=MAX_FILE_BYTES), str(path))
+
+
+def files_in(folder: Path) -> list[Path]:
+    listed = sorted(folder.iterdir()) if folder.is_dir() else []
+    return [path for path in listed if path.suffix.lower() == ".json" and not path.name.startswith(".")]
+
+
+class Library:
+    def __init__(self, config: Config, traces: Traces) -> None:
+        self.folder = config.root / config.file.skills.goldens
+        self._traces = traces
+
+    def exported(self) -> dict[str, Exported]:
+        found: dict[str, Exported] = {}
+        for path in files_in(self.folder):
+            golden = read_file(path)
+            if golden.id in found:
+                raise UserError(f"{found[golden.id].path} and {path} both hold {golden.id}. Remove one.")
+            found[golden.id] = Exported(path, golden)
+        return found
+
+    async def goldens(self) -> list[Golden]:
+        query = "SELECT content, originals FROM goldens ORDER BY at, rowid"
+        rows = await self._traces.db.read(lambda db: db.execute(query).fetchall())
+        by_id = {
+            golden.id: golden for golden in (self._traces.unseal(row[0], row[1], Golden) for row in rows)
+        }
+        for _, golden in self.exported().values():
+            if golden.id not in by_id or by_id[golden.id].exported_as != golden.digest:
+                by_id[golden.id] = golden
+        return list(by_id.values())
+
+    async def choose(self, ids: Sequence[str]) -> list[Golden]:
+        """All of them when no id is given. An id may be cut short at either end."""
+        goldens = {golden.id: golden for golden in await self.goldens()}
+        chosen = {}
+        for given in ids:
+            near = [i for i in goldens if len(given) >= 4 and (i.startswith(given) or i.endswith(given))]
+            found = [given] if given in goldens else near
+            if len(found) != 1:
+                problem = "More than one id starts or ends with" if found else "There is no golden"
+                raise UserError(f"{problem} {given!r}. See `ratchet goldens list` for the ids.")
+            chosen[found[0]] = goldens[found[0]]
+        return list((chosen if ids else goldens).values())
+
+    async def save(
+        self, goldens: Sequence[Golden], public: Collection[str], *, export: bool = False
+    ) -> list[Path]:
+        """Stores them, and rewrites any file that they have. `public` are values that stay as they are."""
+        exported, written, rows = self.exported(), [], []
+        for golden in goldens:
+            stored = replace(golden, exported_as="")
+            if export or golden.id in exported:
+                path = exported[golden.id].path if golden.id in exported else self._new_path(golden.id)
+                outward = self._masked(stored, public)
+                _write_whole(path, write_golden(outward))
+                stored = replace(stored, exported_as=outward.digest)
+                written.append(path)
+            rows.append((golden.id, int(time.time() * 1000), *self._traces.seal(stored)))
+        upsert = "ON CONFLICT (id) DO UPDATE SET content = excluded.content, originals = excluded.originals"
+        await self._traces.db.write(lambda db: insert_rows(db, "INSERT INTO goldens", rows, upsert))
+        return written
+
+    async def remove(self, ids: Collection[str]) -> list[Path]:
+        paths = [found.path for golden_id, found in self.exported().items() if golden_id in ids]
+
+        def delete(db: sqlite3.Connection) -> None:
+            db.execute(
+                "DELETE FROM goldens WHERE id IN (SELECT value FROM json_each(?))", (dumps_text(list(ids)),)
+            )
+
+        await self._traces.db.write(delete)
+        for path in paths:
+            path.unlink()
+        return paths
+
+    def _masked(self, golden: Golden, public: Collection[str]) -> Golden:
+        document = dumps(golden)
+        # A phone number's stand-in looks like a phone number, and must not be replaced a second time.
+        keep = {*public, *(personal_values(document.decode()) if golden.masked else ())}
+        masked = msgspec.convert(loads(self._traces.vault.mask_document(document, keep)), Golden)
+        return replace(masked, id=golden.id, masked=True)
+
+    def _new_path(self, golden_id: str) -> Path:
+        name = quote(golden_id, safe="")[:200]
+        name = "%2E" + name[1:] if name.startswith(".") else name
+        path, twin = self.folder / f"{name}.json", 1
+        # Ids that differ only in letter case are one name on some file systems.
+        while path.exists():
+            twin += 1
+            path = self.folder / f"{name}-{twin}.json"
+        return path
+
+
+def _write_whole(path: Path, data: bytes) -> None:
+    draft = path.with_name(f".{path.name}.new")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_bytes(data)
+        draft.replace(path)
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}. Check [skills] goldens.") from None
