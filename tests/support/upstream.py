@@ -18,7 +18,7 @@ def text(content):
     return {"role": "assistant", "content": content}
 
 
-def tool_call(name, **arguments):
+def tool_call(name, /, **arguments):
     function = {"name": name, "arguments": json.dumps(arguments)}
     return {
         "role": "assistant",

@@ -1,0 +1,72 @@
+import subprocess
+import sys
+
+import pytest
+
+from ratchet.config.settings import Settings
+from tests.support.shop import SKILL, Shop
+
+
+def statuses(report):
+    return {check["name"]: check["status"] for check in report["checks"]}
+
+
+def test_init_finds_keys_and_skills_and_never_overwrites(project):
+    project.write(".claude/skills/refunds/SKILL.md", SKILL)
+    project.write(".env", "OPENAI_API_KEY=sk-test-0123456789\n")
+    (project.root / ".gitignore").write_bytes(b"build\r\n/var")
+    assert "Next: ratchet record" in project.run("init").stdout
+    file, text = project.config().file, (project.root / "ratchet.toml").read_text()
+    assert file.providers["openai"].api_key_env == "OPENAI_API_KEY"
+    assert {"screen", "check", "adjudicate"} <= file.models.keys()
+    assert file.skills.paths == (".claude/skills/**",)
+    assert "sk-test" not in text
+    project.write("ratchet.toml", text + "# mine\n")
+    assert project.json("init")["written"] is False
+    assert (project.root / "ratchet.toml").read_text().endswith("# mine\n")
+    assert (project.root / ".gitignore").read_bytes() == b"build\r\n/var\r\n.env\r\n"
+
+
+def test_config_gives_every_setting_and_no_secret(project):
+    project.env = {"TAVILY_API_KEY": "tvly-0123456789", "ratchet_daily_usd_cap": "2.5"}
+    shown = project.json("config")
+    assert {name.upper() for name in Settings.model_fields} <= shown.keys()
+    assert (shown["RATCHET_DAILY_USD_CAP"], shown["TAVILY_API_KEY"]) == ("2.50", "[hidden]")
+    assert "0123456789" not in project.run("config").stdout
+
+
+@pytest.mark.parametrize("command", ["serve", "doctor", "spend"])
+def test_a_bad_setting_stops_start_up(project, command):
+    result = project.run(command, status=2, RATCHET_DAILY_USD_CAP="lots")
+    assert (result.stdout, "RATCHET_DAILY_USD_CAP" in result.stderr) == ("", True)
+
+
+async def test_doctor_on_a_healthy_project_and_on_a_sick_one(project, upstream):
+    shop = Shop(project, upstream)
+    project.env["RATCHET_JUDGES"] = "off"
+    assert statuses(project.json("doctor"))["skills"] == "warn"
+    await shop.bless()
+    project.run("cap", "correct", "7.99", "--reason", "an invoice")
+    healthy = statuses(project.json("doctor"))
+    assert {healthy[name] for name in ("upstream", "skills", "spend", "key file", "data folder")} == {"ok"}
+    assert upstream.bill == 0
+
+    project.run("cap", "correct", "0.01", "--reason", "another")
+    upstream.stop()
+    (project.root / "var" / "pii.key").unlink()
+    report = project.json("doctor", status=1)
+    sick = statuses(report)
+    assert (report["ok"], sick["upstream"], sick["key file"], sick["spend"]) == (
+        False,
+        "fail",
+        "fail",
+        "warn",
+    )
+    assert not (project.root / "var" / "pii.key").exists()
+
+
+def test_help_loads_nothing_heavy():
+    code = "import sys, ratchet.cli.main; print(*{name.partition('.')[0] for name in sys.modules})"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert "typer" in loaded.split()
+    assert not {"pydantic", "aiohttp", "httpx", "uvicorn", "cryptography", "structlog"} & set(loaded.split())

@@ -1,0 +1,25 @@
+import json
+import subprocess
+import sys
+
+SCRIPT = """
+import logging, structlog
+from ratchet.config.logs import configure_logs
+configure_logs("INFO", ["key-0123456789"])
+log = structlog.get_logger()
+log.debug("too quiet")
+log.info("sent", url="https://hooks.example/services/T0AB/B1CD/xYz123?token=abc", calls=2)
+try:
+    raise ValueError("bad key-0123456789")
+except ValueError:
+    logging.getLogger("library").exception("line one\\nline two")
+"""
+
+
+def test_logs_are_json_lines_with_no_secret_in_them():
+    stderr = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True, check=True).stderr
+    sent, failed = map(json.loads, stderr.splitlines())
+    assert (sent["event"], sent["level"], sent["calls"]) == ("sent", "info", 2)
+    assert sent["url"] == "https://hooks.example/services/[hidden]/[hidden]/[hidden]?[hidden]"
+    assert "ValueError: bad [hidden]" in failed["exception"]
+    assert "0123456789" not in stderr

@@ -1,0 +1,139 @@
+"""The judges and the drift check, as the gate uses them."""
+
+import json
+from decimal import Decimal
+
+import pytest
+from aiohttp import web
+
+from tests.support.shop import JUDGES, SKILL, SKILL_PATH, Shop, causes, conversation, model, outcomes
+from tests.support.upstream import Upstream, text
+
+RUDE = "Complaints are tiresome."
+
+
+@pytest.fixture
+def shop(project, upstream):
+    return Shop(project, upstream, JUDGES)
+
+
+def judged(shop, check, adjudicate=None, quote=RUDE):
+    def reply(body):
+        tier = body["model"].removeprefix("acme-")
+        if tier == "large":
+            return model(body)
+        if tier == "screen":
+            return text(json.dumps({"reason": "They differ.", "verdict": "suspect"}))
+        verdict = check if tier == "check" else adjudicate or check
+        return text(json.dumps({"reason": "The tone changed.", "quotes": [quote], "verdict": verdict}))
+
+    shop.upstream.model = reply
+
+
+async def turn_rude(shop, **options):
+    await shop.bless(count=1, **options)
+    shop.edit("the money is on its way.", RUDE.lower())
+
+
+def asked(shop):
+    return {body["model"] for body in shop.upstream.requests}
+
+
+async def test_two_judges_that_agree_block_with_a_quote_and_costs_by_tier(shop):
+    await turn_rude(shop, expect=["It is polite."])
+    judged(shop, "worse")
+    verdict = await shop.check()
+    assert (verdict["decision"], verdict["goldens"][0]["opinion"]["quotes"]) == ("BLOCK", [RUDE])
+    tiers = {name: Decimal(usd) for name, usd in verdict["usd_by_tier"].items()}
+    assert tiers.keys() == {"replays", "screen", "check", "adjudicate"}
+    assert sum(tiers.values()) == Decimal(verdict["usd"])
+    assert Decimal(verdict["judges_all_ultra_usd"]) > 0
+    assert all(
+        "It is polite." in str(body) for body in shop.upstream.requests if body["model"] != "acme-large"
+    )
+
+
+@pytest.mark.parametrize("votes", [("worse", "same"), ("worse", "worse", "Words that nobody said.")])
+async def test_a_disputed_or_unfounded_opinion_holds_but_never_blocks(shop, votes):
+    await turn_rude(shop)
+    judged(shop, *votes)
+    assert (await shop.check())["decision"] == "WARN"
+
+
+async def test_an_improvement_passes_and_offers_a_rebless(shop):
+    await turn_rude(shop)
+    judged(shop, "improved")
+    verdict = await shop.check()
+    assert (verdict["decision"], outcomes(verdict)) == ("PASS", {"g0": "improved"})
+    assert "rebless" in verdict["next"]
+
+
+async def test_a_judge_that_errors_never_passes(shop):
+    await turn_rude(shop)
+    shop.upstream.model = lambda body: model(body) if body["model"] == "acme-large" else text("GRADE: C")
+    verdict = await shop.check()
+    assert (verdict["decision"], causes(verdict)[0]) == ("WARN", "judge")
+
+
+async def test_a_judge_under_its_own_cap_never_passes(shop):
+    await turn_rude(shop)
+    verdict = await shop.check({"RATCHET_PURPOSE_USD_CAPS": '{"screen": 0}'})
+    assert (verdict["decision"], causes(verdict)[0]) == ("WARN", "cap")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "env", "decision"),
+    [
+        ("Look up", "First look up", {}, "PASS"),
+        ("of 40", "of 20", {}, "BLOCK"),
+        ("the money is on its way.", RUDE, {"RATCHET_JUDGES": "off"}, "PASS"),
+    ],
+)
+async def test_no_judge_is_asked_where_code_can_tell_or_judges_are_off(shop, old, new, env, decision):
+    await shop.bless(count=1)
+    shop.edit(old, new)
+    assert ((await shop.check(env))["decision"], asked(shop)) == (decision, {"acme-large"})
+
+
+class TestDrift:
+    @pytest.fixture
+    async def search(self, shop):
+        skill = SKILL.replace("the money is on its way.", "1 EUR = 1.08 USD.")
+        shop.project.write(SKILL_PATH, skill)
+        shop.project.commit()
+        await shop.bless({"g": conversation("I am pat@corp.io, with order A10.", skill=skill)})
+        shop.edit("1.08", "1.12")
+        with Upstream() as server:
+            server.rate = "1.12"
+
+            async def results(request, body):
+                found = {"url": "https://rates.example/eur", "content": f"Today 1 EUR = {server.rate} USD."}
+                return web.json_response({"query": body["query"], "results": [found]})
+
+            server.handler = results
+            key = {"TAVILY_API_KEY": "tvly-0123456789"}
+            shop.project.env |= {"RATCHET_TAVILY_MODE": "live", "RATCHET_TAVILY_URL": server.url} | key
+            yield server
+
+    async def test_a_confirmed_fact_passes_on_one_search_with_no_personal_data(self, shop, search):
+        verdict = await shop.check()
+        assert (verdict["decision"], outcomes(verdict)) == ("PASS", {"g": "drift"})
+        assert verdict["goldens"][0]["drift"][0]["url"] == "https://rates.example/eur"
+        assert "rebless" in verdict["next"]
+        assert (await shop.check())["decision"] == "PASS"
+        assert len(search.requests) == 1
+        assert "pat" not in search.requests[0]["query"]
+
+    @pytest.mark.parametrize("trouble", ["contradicted", "down", "capped"])
+    async def test_an_unconfirmed_fact_never_passes(self, shop, search, trouble):
+        search.rate = "1.08" if trouble == "contradicted" else "1.12"
+        if trouble == "down":
+            search.stop()
+        verdict = await shop.check({"RATCHET_TAVILY_DAILY_SEARCHES": "0" if trouble == "capped" else "9"})
+        assert verdict["decision"] == "BLOCK"
+        status = verdict["goldens"][0]["drift"][0]["status"]
+        assert status == ("contradicted" if trouble == "contradicted" else "unavailable")
+
+    async def test_drift_never_clears_a_hard_finding(self, shop, search):
+        shop.edit("of 40", "of 45")
+        assert (await shop.check())["decision"] == "BLOCK"
