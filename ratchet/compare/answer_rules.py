@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 from ratchet.compare.criteria import Criterion
-from ratchet.compare.facts import Fact, facts_in
+from ratchet.compare.facts import Fact, absent_facts, facts_in
 from ratchet.compare.findings import Finding, shown
 from ratchet.compare.patterns import searcher
 from ratchet.compare.transcript import Transcript
 
 _TRIMMINGS = "$€£¥%# "
+_MOST_COMPARED = 20
 
 
 def answer_findings(rule: Criterion, golden: Transcript, other: Transcript) -> Iterator[Finding]:
@@ -31,17 +32,43 @@ def answer_findings(rule: Criterion, golden: Transcript, other: Transcript) -> I
         yield Finding("answer", rule.severity, key, summary, turns, expected=rule.text)
         return
     fact = _as_fact(rule.text)
+    instead = _said_instead(fact, golden, other) if fact else None
+    if rule.source != "derived":
+        summary = f'No answer contains "{text}"'
+    else:
+        summary = (
+            f"The answer said {text}, now {f'it says {shown(instead)}' if instead else 'no answer does'}"
+        )
     yield Finding(
         "missing_fact" if fact or rule.source == "derived" else "answer",
         rule.severity,
         f"answer_contains:{fact.forms[0] if fact else _folded(rule.text)}",
-        f"The answer said {text}, now no answer does"
-        if rule.source == "derived"
-        else f'No answer contains "{text}"',
+        summary,
         turns,
         expected=rule.text,
+        actual=instead,
         after_miss=any(other.first_miss(turn) for turn in turns),
     )
+
+
+def _said_instead(fact: Fact, golden: Transcript, other: Transcript) -> str | None:
+    """The one new value that stands beside the same words as the lost one did."""
+    if not (golden.answers and other.answers):
+        return None
+    before, after = golden.answers[-1][1], other.answers[-1][1]
+    neighbours = _neighbours(fact.written, before)
+    new = absent_facts(after, facts_in(before).offered)[:_MOST_COMPARED]
+    found = [each.written for each in new if neighbours & _neighbours(each.written, after)]
+    return found[0] if len(found) == 1 else None
+
+
+def _neighbours(written: str, text: str) -> set[tuple[str, str]]:
+    place = re.search(rf"(?<!\w){re.escape(written)}(?!\w)", text)
+    if not place:
+        return set()
+    left = re.findall(r"\w+", text[max(0, place.start() - 40) : place.start()].casefold())[-2:]
+    right = re.findall(r"\w+", text[place.end() : place.end() + 40].casefold())[:1]
+    return {(side, " ".join(words)) for side, words in (("left", left), ("right", right)) if words}
 
 
 def _turns_saying(rule: Criterion, run: Transcript) -> Iterator[int]:

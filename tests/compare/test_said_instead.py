@@ -1,0 +1,20 @@
+import pytest
+
+from ratchet.compare.runs import compare_runs
+from ratchet.compare.tool_classes import ToolClasses
+from ratchet.wire.conversation import said
+
+
+@pytest.mark.parametrize(
+    ("answer", "summary"),
+    [
+        ("You have 7 days, and shipping is $5.", "The answer said 30, now it says 7"),
+        ("Shipping is $5.", "The answer said 30, now no answer does"),
+        ("It is 7 days or 14 days.", "The answer said 30, now no answer does"),
+    ],
+)
+def test_a_lost_value_names_the_one_that_took_its_place(answer, summary):
+    golden, other = (
+        [said("user", "How long?"), said("assistant", text)] for text in ("Within 30 days.", answer)
+    )
+    assert [finding.summary for finding in compare_runs(golden, other, ToolClasses({}))] == [summary]
