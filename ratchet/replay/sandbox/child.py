@@ -1,0 +1,83 @@
+"""Runs a job through a child process that is the launcher, or that leads to it."""
+
+import asyncio
+import contextlib
+import os
+import signal
+from collections.abc import Awaitable, Mapping, Sequence
+from typing import TypeVar
+
+from ratchet.replay.sandbox.base import Outcome, Task
+from ratchet.replay.sandbox.protocol import GRACE_S, Report
+
+T = TypeVar("T")
+
+
+class NotStarted(Exception):
+    def __init__(self, stderr: bytes) -> None:
+        self.stderr = stderr
+
+
+async def run_child(
+    argv: Sequence[str],
+    env: Mapping[str, str],
+    job: bytes,
+    task: Task,
+    *,
+    pass_fds: Sequence[int] = (),
+    grace_s: float = GRACE_S,
+    exit_s: float = 5,
+) -> Outcome:
+    pipe = asyncio.subprocess.PIPE
+    # In a session of its own, so that what kills the worker's group leaves it alive to clear up.
+    child = await asyncio.create_subprocess_exec(
+        *argv, stdin=pipe, stdout=pipe, stderr=pipe, env=env, pass_fds=pass_fds, start_new_session=True
+    )
+    assert child.stdin and child.stdout and child.stderr
+    complaints = asyncio.create_task(_tail(child.stderr))
+    report = Report(task)
+    try:
+        child.stdin.write(job)
+        outcome = await report.read(child.stdout.readexactly, grace_s)
+    finally:
+        await despite_cancelling(_end(child, exit_s))
+        stderr = await complaints
+    if not report.started:
+        raise NotStarted(stderr)
+    return outcome
+
+
+async def _tail(stream: asyncio.StreamReader) -> bytes:
+    kept = b""
+    while data := await stream.read(65536):
+        kept = (kept + data)[-4096:]
+    return kept
+
+
+async def _end(child: asyncio.subprocess.Process, exit_s: float) -> None:
+    assert child.stdin and child.stdout
+    if not child.stdin.is_closing():
+        child.stdin.transport.abort()
+    draining = asyncio.create_task(_tail(child.stdout))
+    try:
+        await asyncio.wait_for(child.wait(), exit_s)
+    except TimeoutError:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(child.pid, signal.SIGKILL)
+        await child.wait()
+    await draining
+
+
+async def despite_cancelling(work: Awaitable[T]) -> T:
+    """Lets `work` finish before a cancellation goes on, however many arrive."""
+    future = asyncio.ensure_future(work)
+    cancelled = None
+    while not future.done():
+        try:
+            await asyncio.wait([future])
+        except asyncio.CancelledError as error:
+            cancelled = error
+    if cancelled:
+        future.exception()
+        raise cancelled
+    return future.result()

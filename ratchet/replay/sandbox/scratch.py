@@ -1,0 +1,94 @@
+"""A private folder for each run. Its lock, which the OS frees however the holder dies, shows who is alive."""
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import secrets
+import shutil
+import socket
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+_PREFIX = "ratchet-box-"
+_LONGEST_ROOT = 56  # The path of a unix socket must fit in 104 bytes.
+_ABANDONED_AFTER_S = 3600
+
+LABEL = "ratchet.sandbox"
+
+
+def _root() -> Path:
+    root = Path(tempfile.gettempdir()).resolve()
+    return root if len(os.fsencode(root)) <= _LONGEST_ROOT else Path("/tmp").resolve()
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[Path]:
+    name = _PREFIX + secrets.token_hex(6)
+    # Locked before it gets its name, so that no sweep sees it unlocked.
+    draft, folder = _root() / f".{name}", _root() / name
+    draft.mkdir(0o700)
+    lock = os.open(draft, os.O_RDONLY)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        draft.rename(folder)
+        yield folder
+    finally:
+        _remove(folder)
+        os.close(lock)
+
+
+def _remove(folder: Path) -> None:
+    with contextlib.suppress(OSError, RecursionError):
+        for parent, names, _ in os.walk(folder):
+            for inner in (Path(parent, name) for name in names):
+                if not inner.is_symlink():
+                    inner.chmod(0o700)
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _is_free(folder: Path) -> bool:
+    try:
+        lock = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        return os.fstat(lock).st_uid == os.geteuid()
+    except OSError:
+        return False
+    finally:
+        os.close(lock)
+
+
+def sweep_scratch() -> None:
+    for folder in _root().glob(f"{_PREFIX}*"):
+        if _is_free(folder):
+            _remove(folder)
+
+
+def _place() -> str:
+    """The same for two processes just when they see each other's scratch folders."""
+    root = _root().stat()
+    place = (socket.gethostname(), os.geteuid(), root.st_dev, root.st_ino)
+    return hashlib.sha256(repr(place).encode()).hexdigest()[:16]
+
+
+def owner_labels(folder: Path, timeout_s: float) -> dict[str, str]:
+    """Labels for a container, by which `is_orphan` can later judge it."""
+    return {
+        LABEL: "1",
+        f"{LABEL}.place": _place(),
+        f"{LABEL}.owner": folder.name,
+        f"{LABEL}.expires": str(int(time.time() + timeout_s + _ABANDONED_AFTER_S)),
+    }
+
+
+def is_orphan(labels: Mapping[str, str]) -> bool:
+    """An owner elsewhere cannot be asked, so it is taken for dead only long after its run's timeout."""
+    owner, expires = labels.get(f"{LABEL}.owner", ""), labels.get(f"{LABEL}.expires", "")
+    if labels.get(f"{LABEL}.place") == _place() and owner.startswith(_PREFIX):
+        return _is_free(_root() / owner)
+    return expires.isdecimal() and int(expires) < time.time()
