@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 _RUNS_SHOWN = 10
+_TASK_READ = 4096
 
 
 @app.command()
@@ -82,9 +83,12 @@ async def _summarise(services: Services, recording: Recording) -> None:
         return note(f"ratchet: metered {total}. RATCHET_CAPTURE=off, so no run was stored.")
     traces = await services.traces()
     runs = await list_runs(traces, command=recording.command_id)
+    if not runs:
+        return note(f"ratchet: metered {total}, but no run could be stored.")
     note(f"ratchet: recorded {count_of(len(runs), 'run')}, {total}")
     for run in reversed(runs[:_RUNS_SHOWN]):
-        task = task_of((await load_run(traces, run.id)).conversation)
+        # With stand-ins, since stderr is often a log.
+        task = traces.vault.mask(task_of((await load_run(traces, run.id)).conversation)[:_TASK_READ])
         note(f"  {run.id}  {count_of(run.calls, 'call')}  {dollars(run.cost)}  {shortened(task, 60)}")
     choice = "--last" if len(runs) == 1 else recording.command_id
     return note(f"Next, if {'it' if len(runs) == 1 else 'they'} went well: ratchet bless {choice}")

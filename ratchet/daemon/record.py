@@ -4,11 +4,13 @@ import asyncio
 import os
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from ratchet.config.errors import UserError
 from ratchet.config.load import Config
+from ratchet.config.secrets import SHORTEST_SECRET
 from ratchet.daemon.http_server import listen, serving
 from ratchet.daemon.serve import proxy_app
 from ratchet.daemon.services import Services
@@ -20,6 +22,8 @@ from ratchet.traces.ids import Ids, name_of
 
 # SDKs refuse to start with no key at all.
 PLACEHOLDER_KEY = "ratchet-holds-the-real-key"
+# A local server's "key" can be a plain word, which a path may hold too.
+_SHORTEST_EMBEDDED_KEY = 16
 
 
 class Recording(NamedTuple):
@@ -29,9 +33,10 @@ class Recording(NamedTuple):
 
 
 def child_environment(config: Config, environ: Mapping[str, str], origin: str) -> dict[str, str]:
-    secret_names, secret_values = KEY_VARIABLES | config.secret_names, config.secret_values
+    secret_names = KEY_VARIABLES | config.secret_names
+    keys = config.secret_values | {value for name, value in environ.items() if name.upper() in secret_names}
     child = {
-        name: PLACEHOLDER_KEY if value in secret_values or name.upper() in secret_names else value
+        name: PLACEHOLDER_KEY if name.upper() in secret_names else _without_keys(value, keys)
         for name, value in environ.items()
     }
     # Set even where unset, so that an agent which loads .env itself does not pick the real keys up there.
@@ -41,8 +46,17 @@ def child_environment(config: Config, environ: Mapping[str, str], origin: str) -
     child["ANTHROPIC_BASE_URL"] = origin
     # That SDK uploads its traces straight to OpenAI, which would reject the placeholder.
     child.setdefault("OPENAI_AGENTS_DISABLE_TRACING", "1")
-    bypass = ",".join(filter(None, [environ.get("no_proxy") or environ.get("NO_PROXY"), "127.0.0.1"]))
+    bypass = environ.get("no_proxy") or environ.get("NO_PROXY") or ""
+    if bypass != "*":
+        bypass = f"{bypass},127.0.0.1".lstrip(",")
     return child | {"no_proxy": bypass, "NO_PROXY": bypass}
+
+
+def _without_keys(value: str, keys: Collection[str]) -> str:
+    for key in keys:
+        if len(key) >= (SHORTEST_SECRET if key == value else _SHORTEST_EMBEDDED_KEY):
+            value = value.replace(key, PLACEHOLDER_KEY)
+    return value
 
 
 async def record(
@@ -54,33 +68,42 @@ async def record(
     app = await proxy_app(services, pipeline, envelope=envelope)
     with listen("127.0.0.1", 0, "this machine's limits") as listener:
         origin = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        async with serving(app, listener):
-            status = await _run(command, child_environment(services.config, environ, origin))
+        async with serving(app, listener) as server:
+            environment = child_environment(services.config, environ, origin)
+            status = await _run(command, environment, server.abandon_calls)
             pipeline.ledger.stop_waiting()
     if pipeline.recorder:
-        await pipeline.recorder.flush()
+        await pipeline.recorder.close()
     await apply_retention(services)
     return Recording(status, command_id, pipeline.tally)
 
 
-async def _run(command: Sequence[str], environ: Mapping[str, str]) -> int:
+async def _run(command: Sequence[str], environ: Mapping[str, str], abandon_calls: Callable[[], None]) -> int:
+    """A signal is the child's while it lives. After that, it ends the wait for the calls that it left."""
+
+    def on_signal(number: int) -> None:
+        if child.returncode is not None:
+            abandon_calls()
+        # A terminal sends Ctrl-C to the child itself, and a second one would cut its clean-up short.
+        elif number != signal.SIGINT or not _is_in_foreground():
+            child.send_signal(number)
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        # What nohup has told us to ignore, the child must inherit as ignored.
+        if signal.getsignal(number) != signal.SIG_IGN:
+            asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
     try:
-        child = subprocess.Popen(command, env=environ)
+        # Ratchet's own files close on exec; those that the shell passed in, as for <(...), are the child's.
+        child = subprocess.Popen(command, env=environ, close_fds=False)
     except OSError as error:
         raise UserError(f"Cannot run {command[0]}: {error.strerror}. Check the command after `--`.") from None
-    loop = asyncio.get_running_loop()
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        loop.add_signal_handler(number, child.send_signal, number)
-    loop.add_signal_handler(signal.SIGINT, _interrupt, child)
     status = await asyncio.to_thread(child.wait)
     return status if status >= 0 else 128 - status
 
 
-def _interrupt(child: subprocess.Popen[bytes]) -> None:
-    """A terminal sends Ctrl-C to the child itself, and a second one would cut its clean-up short."""
+def _is_in_foreground() -> bool:
     try:
-        from_terminal = os.tcgetpgrp(0) == os.getpgrp()
+        with Path("/dev/tty").open("rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
     except OSError:
-        from_terminal = False
-    if not from_terminal:
-        child.send_signal(signal.SIGINT)
+        return False

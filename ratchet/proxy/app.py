@@ -55,18 +55,19 @@ class ProxyApp:
         except Exception as failure:
             error = _as_api_error(failure)
             self._pipeline.tally.refused(error)
+            dialect = dialect or DIALECTS["messages" if "anthropic-version" in connection.headers else "chat"]
             if not connection.started:
-                dialect = (
-                    dialect or DIALECTS["messages" if "anthropic-version" in connection.headers else "chat"]
-                )
                 await answer(connection, error.status, for_error(error), dumps(dialect.write_error(error)))
+            elif not connection.ended:
+                await connection.write(dialect.write_stream_error(error), last=True)
         finally:
             connection.close()
 
     async def _call(self, connection: Connection, dialect: Dialect, route: str, run_id: str | None) -> None:
         headers = connection.headers
         key = await self._access.admit(headers)
-        run_id = headers.get("x-ratchet-run-id") or None if run_id is None else run_id
+        if run_id is None:
+            run_id = headers.get("x-ratchet-run-id") or None
         if run_id is not None and not _RUN_ID.fullmatch(run_id):
             raise ApiError(400, "invalid_run_id", "A run id is 1 to 128 letters, digits and . _ : @ -")
         purpose = key.purpose if key else "agent"
@@ -125,7 +126,5 @@ def _as_api_error(failure: Exception) -> ApiError:
         return failure
     if isinstance(failure, StoreError):
         return ledger_error(failure)
-    if isinstance(failure, TimeoutError):
-        return ApiError(504, "upstream_timeout", "The provider took too long. The call is charged in full.")
     log.error("call failed", exc_info=failure)
     return ApiError(500, "internal_error", "Ratchet itself failed on this call. Its log has the cause.")

@@ -18,36 +18,47 @@ _SEAM_TOKENS = 32
 
 class _Counted(NamedTuple):
     # With the output: reasoning can come back in as input without showing in the body.
-    tokens: int
-    images: int
-    documents: int
-    media_bytes: int
+    tokens: int = 0
+    images: int = 0
+    documents: int = 0
+    media_bytes: int = 0
+    hidden_tokens: int = 0
+
+
+_NOTHING = _Counted()
 
 
 class InputBounds:
     def __init__(self) -> None:
-        self._counted: Recent[bytes | str, _Counted] = Recent(_REMEMBERED)
+        self._counted: Recent[bytes, _Counted] = Recent(_REMEMBERED)
+        self._histories: Recent[str, int] = Recent(_REMEMBERED)
 
-    def bound(self, request: Request, route: Route, payload_bytes: int) -> int:
+    def bound(self, request: Request, route: Route, payload_bytes: int, history_tokens: int = 0) -> int:
+        """`history_tokens`, where known, is the input and output of the reply that the call goes on from."""
         demand = request.demand
-        whole = _media_and_text(route, payload_bytes, demand, _Counted(0, 0, 0, 0)) + demand.hidden_tokens
-        if demand.stored_input:
+        whole = _media_and_text(route, payload_bytes, demand, _NOTHING) + demand.hidden_tokens
+        if demand.stored_input and (demand.previous_id or not demand.stored_reasoning_only):
             return max(whole, route.context_window)
         if demand.previous_id:
-            history = self._counted.get(demand.previous_id)
-            return whole + history.tokens if history else max(whole, route.context_window)
-        if earlier := self._counted.get(request.earlier_key or b""):
+            history_tokens = self._histories.get(demand.previous_id, history_tokens)
+        elif earlier := self._counted.get(request.earlier_key or b""):
             new = _media_and_text(route, request.new_bytes, demand, earlier)
-            return min(whole, earlier.tokens + new + _SEAM_TOKENS)
-        return whole
+            hidden = max(0, demand.hidden_tokens - earlier.hidden_tokens)
+            extended = earlier.tokens + new + hidden + _SEAM_TOKENS
+            return extended if demand.stored_input else min(whole, extended)
+        elif not demand.stored_input:
+            return whole
+        return whole + history_tokens if history_tokens else max(whole, route.context_window)
 
     def learn(self, request: Request, reply_id: str, usage: Usage) -> None:
         demand = request.demand
         tokens = usage.total_input + usage.total_output
-        counted = _Counted(tokens, demand.images, demand.documents, demand.media_bytes)
-        self._counted.keep(request.key, counted)
         if reply_id and request.dialect.name == "responses":
-            self._counted.keep(reply_id, counted)
+            self._histories.keep(reply_id, tokens)
+        # Twins share a key, and any of them may be the one that goes on.
+        tokens = max(tokens, self._counted.get(request.key, _NOTHING).tokens)
+        counted = _Counted(tokens, demand.images, demand.documents, demand.media_bytes, demand.hidden_tokens)
+        self._counted.keep(request.key, counted)
 
 
 def _media_and_text(route: Route, size: int, demand: Demand, counted: _Counted) -> int:

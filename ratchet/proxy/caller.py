@@ -33,7 +33,8 @@ class Sink(Protocol):
     def has_left(self) -> bool:
         """Starts to watch for the client leaving; until then `left` stays false."""
 
-    def on_leaving(self, callback: Callable[[], None]) -> None: ...
+    def on_leaving(self, callback: Callable[[], None]) -> None:
+        """Starts to watch too, though perhaps only after a moment."""
 
     async def start(self, status: int, headers: Headers) -> None: ...
 

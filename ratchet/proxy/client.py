@@ -77,12 +77,7 @@ class PipelineClient:
         self, dialect: DialectName, body: Json, purpose: Purpose, *, fresh: bool = False
     ) -> Completion:
         buffer = _Buffer()
-        try:
-            receipt = await self._pipeline.serve(
-                DIALECTS[dialect], body, self._caller(purpose, fresh), buffer
-            )
-        except TimeoutError:
-            raise ApiError(504, "upstream_timeout", "The provider took too long.") from None
+        receipt = await self._pipeline.serve(DIALECTS[dialect], body, self._caller(purpose, fresh), buffer)
         try:
             answer = as_object(loads(buffer.data))
         except ValueError:

@@ -10,6 +10,9 @@ from ratchet.proxy.caller import Headers
 from ratchet.wire.errors import ApiError
 from ratchet.wire.request import MAX_BODY_BYTES
 
+# A call that ends sooner than this is spared the task that watches its client.
+_WATCH_AFTER_S = 0.05
+
 
 def _too_large() -> ApiError:
     message = f"The body is larger than {MAX_BODY_BYTES // 2**20} MiB. Send less, or link to files by URL."
@@ -23,8 +26,9 @@ class Connection:
         self.started = False
         self._receive = receive
         self._send = send
-        self._ended = False
+        self.ended = False
         self._watcher: asyncio.Task[None] | None = None
+        self._timer: asyncio.TimerHandle | None = None
         self._on_leaving: Callable[[], None] | None = None
 
     async def body(self) -> bytes:
@@ -40,22 +44,23 @@ class Connection:
             if (size := size + len(chunks[-1])) > MAX_BODY_BYTES:
                 raise _too_large()
             if not message.get("more_body"):
-                return _decoded(b"".join(chunks), self.headers.get("content-encoding", "identity").lower())
+                return _decoded(b"".join(chunks), self.headers.get("content-encoding", "").lower())
 
     def has_left(self) -> bool:
-        # Most calls never wait or stream, and are spared the task.
         self._watcher = self._watcher or asyncio.get_running_loop().create_task(self._watch())
         return self.left
 
     def on_leaving(self, callback: Callable[[], None]) -> None:
         self._on_leaving = callback
-        if self.has_left():
+        if self.left:
             callback()
+        elif not self._watcher:
+            self._timer = asyncio.get_running_loop().call_later(_WATCH_AFTER_S, self.has_left)
 
     async def _watch(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":
             pass
-        self.left = not self._ended
+        self.left = not self.ended
         if self.left and self._on_leaving:
             self._on_leaving()
 
@@ -64,16 +69,18 @@ class Connection:
         await self._send({"type": "http.response.start", "status": status, "headers": headers})
 
     async def write(self, data: bytes, *, last: bool = False) -> None:
-        self._ended = last
+        self.ended = last
         await self._send({"type": "http.response.body", "body": data, "more_body": not last})
 
     def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
         if self._watcher:
             self._watcher.cancel()
 
 
 def _decoded(data: bytes, encoding: str) -> bytes:
-    if encoding == "identity":
+    if encoding in ("", "identity"):
         return data
     if encoding not in ("gzip", "deflate"):
         raise ApiError(

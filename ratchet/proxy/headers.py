@@ -6,6 +6,8 @@ from ratchet.proxy.caller import Headers
 from ratchet.wire.errors import ApiError
 
 JSON: Headers = [(b"content-type", b"application/json")]
+EVENT_STREAM: Headers = [(b"content-type", b"text/event-stream")]
+UNBUFFERED: Headers = [(b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
 
 _PASSED = frozenset(
     {"content-type", "x-request-id", "request-id", "retry-after", "retry-after-ms", "x-should-retry"}

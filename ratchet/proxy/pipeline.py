@@ -13,18 +13,20 @@ from ratchet.ledger.ledger import Ledger
 from ratchet.providers.upstream import BrokenError, NotSentError, Route, Routes
 from ratchet.proxy.bounds import InputBounds
 from ratchet.proxy.caller import Caller, Sink, answer
-from ratchet.proxy.forward import Forwarder, read_all, unreachable
+from ratchet.proxy.forward import Forwarder, read_all, refuse_redirect, unreachable
 from ratchet.proxy.headers import JSON, passed_on
 from ratchet.proxy.open_call import OpenCall
 from ratchet.proxy.tally import Tally
 from ratchet.store.database import StoreError
 from ratchet.traces.cache import Cache
+from ratchet.traces.grouping import Placement
 from ratchet.traces.recorder import Ending, Recorder
 from ratchet.wire.dialect import Dialect, Reply
 from ratchet.wire.errors import ApiError
 from ratchet.wire.jsonio import Json, dumps, loads
 from ratchet.wire.request import Request
 
+# How long a call goes on after its client has left, since only its end says what it cost.
 DRAIN_S = 120.0
 # Ends a call whose client or provider trickles for ever, and with it the hold on its reservation.
 LONGEST_CALL_S = 3600.0
@@ -59,9 +61,10 @@ class Pipeline:
         self.ledger = ledger
         self.recorder = recorder
         self.tally = Tally()
+        self.drain_s = drain_s
         self._cache = cache
         self._bounds = InputBounds()
-        self._forwarder = Forwarder(self._end, secrets, drain_s)
+        self._forwarder = Forwarder(self._end, secrets)
 
     def quote(self, dialect: Dialect, body: Json, caller: Caller) -> Quote:
         """What would be sent and the most that it could cost. Raises ApiError."""
@@ -75,14 +78,10 @@ class Pipeline:
         return Quote(request, route, outbound, payload, worst_case)
 
     async def serve(self, dialect: Dialect, body: Json, caller: Caller, sink: Sink) -> Receipt:
-        """Raises ApiError only while nothing has been written to the sink."""
+        """Raises ApiError. Only a stream that runs out of time has been written to the sink by then."""
         quote = self.quote(dialect, body, caller)
-        cache_key = self._cache_key(quote, caller)
-        if (
-            cache_key
-            and not caller.fresh
-            and (receipt := await self._serve_cached(cache_key, quote, caller, sink))
-        ):
+        key = self._cache_key(quote, caller)
+        if key and not caller.fresh and (receipt := await self._serve_cached(key, quote, caller, sink)):
             return receipt
         call = await self._admit(quote, caller, sink)
         self.tally.in_flight += 1
@@ -90,43 +89,56 @@ class Pipeline:
             if sink.left:
                 call.free = True
                 raise ApiError(499, "client_left", "The client left before the call was sent.")
-            async with asyncio.timeout(LONGEST_CALL_S):
+            async with asyncio.timeout(LONGEST_CALL_S) as deadline:
+                sink.on_leaving(lambda: self._drain(call, deadline))
                 data = await self._forwarder.forward(call, quote.body, quote.payload, sink)
+        except TimeoutError:
+            message = "The provider took too long. The call is charged in full."
+            raise ApiError(504, "upstream_timeout", message) from None
         finally:
             self.tally.in_flight -= 1
             self._end(call, sink)
         assert call.settlement
-        if (
-            self._cache
-            and cache_key
-            and data
-            and call.reply
-            and call.reply.message
-            and not call.reply.truncated
-        ):
+        if self._cache and key and data and _is_worth_caching(call.reply):
             with contextlib.suppress(StoreError):
-                await self._cache.put({cache_key: data})
+                await self._cache.put({key: data})
         return Receipt(call.reply, call.settlement.amount)
 
     async def _admit(self, quote: Quote, caller: Caller, sink: Sink) -> OpenCall:
         recorder = self.recorder if caller.recorded else None
         placement = await recorder.begin(quote.request, caller.run_id) if recorder else None
-        claim = Claim(
-            amount=quote.worst_case,
-            purpose=caller.charge_to or caller.purpose,
-            model=quote.route.model,
-            simulated=quote.route.simulated,
-            run_id=placement.run_id if placement else None,
-            key=caller.key,
-            envelope=caller.envelope,
-        )
         try:
+            claim = Claim(
+                amount=self._worst_case(quote, placement),
+                purpose=caller.charge_to or caller.purpose,
+                model=quote.route.model,
+                simulated=quote.route.simulated,
+                run_id=placement.run_id if placement else None,
+                key=caller.key,
+                envelope=caller.envelope,
+            )
             reservation = await self.ledger.reserve(claim, sink.has_left)
         except BaseException:
             if recorder and placement:
                 recorder.withdraw(placement)
             raise
         return OpenCall(quote.request, quote.route, caller, reservation, placement)
+
+    def _worst_case(self, quote: Quote, placement: Placement | None) -> int:
+        """A run's last usage bounds what the server holds of it, even after a restart or a hand-off."""
+        request, route, demand = quote.request, quote.route, quote.request.demand
+        if not (placement and placement.history_tokens and (demand.previous_id or demand.stored_input)):
+            return quote.worst_case
+        tokens = self._bounds.bound(request, route, len(quote.payload), placement.history_tokens)
+        return route.worst_case(demand, tokens)
+
+    def _drain(self, call: OpenCall, deadline: asyncio.Timeout) -> None:
+        if call.settlement or deadline.expired():
+            return
+        when = asyncio.get_running_loop().time() + self.drain_s
+        deadline.reschedule(min(when, deadline.when() or when))
+        if self.recorder and call.placement:
+            self.recorder.withdraw(call.placement)
 
     def _end(self, call: OpenCall, sink: Sink) -> None:
         """Has no await in it, so nothing can come between a call's end and its settlement."""
@@ -156,7 +168,10 @@ class Pipeline:
 
     async def _serve_cached(self, key: str, quote: Quote, caller: Caller, sink: Sink) -> Receipt | None:
         assert self._cache
-        data = await self._cache.get(key)
+        try:
+            data = await self._cache.get(key)
+        except StoreError:
+            return None
         if data is None:
             return None
         await self._require_active(caller)
@@ -173,6 +188,7 @@ class Pipeline:
         body = body | {"model": route.model}
         try:
             with contextlib.closing(await route.send(path, body, dumps(body), caller.headers)) as response:
+                refuse_redirect(route, response)
                 data = self._forwarder.without_secrets(await read_all(response))
         except (NotSentError, BrokenError) as error:
             raise unreachable(route, error) from None
@@ -183,3 +199,7 @@ class Pipeline:
         """Admission checks a key's state; a call that costs nothing never gets that far."""
         if caller.key:
             await Keys(self.ledger.db).require_active(caller.key)
+
+
+def _is_worth_caching(reply: Reply | None) -> bool:
+    return reply is not None and reply.answered and not reply.truncated and not reply.error

@@ -1,6 +1,7 @@
 """Relays a stream as it arrives, and reads its usage on the way past."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable
 
 from ratchet.providers.upstream import BrokenError, Response
@@ -21,29 +22,32 @@ def broken(cause: object) -> ApiError:
 class Relay:
     """Calls `finish` before the client sees the end, so that its next call finds this one ended."""
 
-    def __init__(self, dialect: Dialect, sink: Sink, finish: Callable[[Reply], None], *, hide_usage: bool):
+    def __init__(
+        self,
+        dialect: Dialect,
+        sink: Sink,
+        finish: Callable[[Reply], None],
+        scrub: Callable[[bytes], bytes],
+        *,
+        hide_usage: bool,
+    ) -> None:
         self._dialect = dialect
         self._sink = sink
         self._finish = finish
+        self._scrub = scrub
         self._hide_usage = hide_usage
         self._reader = dialect.stream_reader()
         self._out: list[bytes] = []
         self._saw_last = False
-        self._deadline: asyncio.Timeout | None = None
 
-    async def run(self, response: Response, drain_s: float) -> None:
-        """A stream whose client has left is read for `drain_s` more, since only its end says what it cost."""
+    async def run(self, response: Response, first: bytes) -> None:
+        """`first` is what has been read of the response already."""
         cause: object = "the stream ended early"
+        splitter = EventSplitter()
         try:
-            async with asyncio.timeout(None) as self._deadline:
-                self._sink.on_leaving(lambda: self._end_within(drain_s))
-                await self._pump(response)
+            await self._pump(response, splitter, first)
         except (BrokenError, EventTooLargeError) as error:
             cause = error
-        except TimeoutError:
-            pass
-        finally:
-            self._deadline = None
         reply = self._reader.reply()
         if not self._reader.complete:
             reply.message = None
@@ -53,28 +57,38 @@ class Relay:
         self._finish(reply)
         await self._sink.write(b"".join(self._out), last=True)
 
-    async def _pump(self, response: Response) -> None:
-        splitter = EventSplitter()
-        while chunk := await response.read():
+    async def _pump(self, response: Response, splitter: EventSplitter, first: bytes) -> None:
+        chunk = first or await response.read()
+        while chunk:
             self._take(splitter.feed(chunk))
             if self._saw_last:
-                if self._reader.complete and (reply := self._reader.reply()).usage:
-                    self._finish(reply)
-                else:
-                    continue
-            if self._out:
-                data, self._out = b"".join(self._out), []
-                await self._sink.write(data)
+                await self._close(response, splitter)
+                break
+            await self._flush()
+            chunk = await response.read()
         self._take_unfinished(splitter.finish())
+
+    async def _close(self, response: Response, splitter: EventSplitter) -> None:
+        """The last event is held back only while the usage may yet come after it."""
+        if self._reader.complete and (reply := self._reader.reply()).usage:
+            self._finish(reply)
+            await self._flush()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_CLOSING_S):
+                while chunk := await response.read():
+                    self._take(splitter.feed(chunk))
+
+    async def _flush(self) -> None:
+        if self._out:
+            data, self._out = b"".join(self._out), []
+            await self._sink.write(data)
 
     def _take(self, events: list[Event]) -> None:
         for event in events:
             kind = self._reader.feed(event)
             if kind != "usage" or not self._hide_usage:
-                self._out.append(event.raw)
-            if kind == "last":
-                self._saw_last = True
-                self._end_within(_CLOSING_S)
+                self._out.append(self._scrub(event.raw) if b"error" in event.raw else event.raw)
+            self._saw_last |= kind == "last"
 
     def _take_unfinished(self, events: list[Event]) -> None:
         """Half an event would run into the error that follows it, so it is passed on only as a proper end."""
@@ -82,8 +96,3 @@ class Relay:
         self._take(events)
         if not (self._reader.complete or self._saw_last or self._reader.reply().error):
             del self._out[before:]
-
-    def _end_within(self, seconds: float) -> None:
-        if self._deadline and not self._deadline.expired():
-            when = asyncio.get_running_loop().time() + seconds
-            self._deadline.reschedule(min(when, self._deadline.when() or when))

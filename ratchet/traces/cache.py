@@ -1,10 +1,12 @@
 """Things that cost money and can be had again. They are stored encrypted, so they need no sealing."""
 
+import contextlib
 import time
 from collections.abc import Iterable, Mapping
 from typing import Literal
 
 from ratchet.store.rows import insert_rows
+from ratchet.traces.privacy.key import KeyLostError
 from ratchet.traces.store import Traces
 from ratchet.wire.jsonio import dumps_text
 
@@ -27,7 +29,12 @@ class Cache:
             if self._ttl_ms
             else []
         )
-        return {key: self._traces.vault.decrypt(token) for key, token in rows}
+        found = {}
+        for key, token in rows:
+            # A damaged entry is only a miss.
+            with contextlib.suppress(KeyLostError):
+                found[key] = self._traces.vault.decrypt(token)
+        return found
 
     async def get(self, key: str) -> bytes | None:
         return (await self.get_many([key])).get(key)

@@ -3,7 +3,7 @@
 import hashlib
 import sqlite3
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 
@@ -14,24 +14,31 @@ from ratchet.traces.store import Traces
 from ratchet.wire.conversation import Message, Setup
 from ratchet.wire.jsonio import dumps
 
+T = TypeVar("T", Message, Setup)
+
 _SHARED_FROM_BYTES = 2048
+_KEPT_UP_TO_BYTES = 2**18
 
 _UPSERT_RUN = """ON CONFLICT (id) DO UPDATE SET
     updated_at = max(updated_at, excluded.updated_at), calls = calls + excluded.calls,
     cost = cost + excluded.cost, simulated = simulated OR excluded.simulated,
-    tip = CASE WHEN excluded.length >= length THEN excluded.tip ELSE tip END,
+    command = coalesce(excluded.command, command),
+    tip = CASE WHEN (excluded.length, excluded.tip) > (length, tip) THEN excluded.tip ELSE tip END,
     length = max(length, excluded.length)"""
 
 
 class Content(Struct, omit_defaults=True):
-    """A string stands for a row of `shared`. With no setup, the parent call's holds."""
+    """A string stands for a row of `shared`. With no setup or system, the parent call's holds."""
 
     messages: list[Message | str]
     setup: Setup | str | None = None
+    system: list[Message | str] | None = None
     partial: bool = False
 
 
 class CallRow(NamedTuple):
+    """`start` and `length` count the messages after the system prompt."""
+
     id: int
     run_id: str
     parent: int | None
@@ -47,8 +54,8 @@ class CallRow(NamedTuple):
     cost: int
     input_tokens: int
     output_tokens: int
-    content: bytes
-    originals: bytes | None
+    content: bytes = b""
+    originals: bytes | None = None
 
 
 class Record(NamedTuple):
@@ -60,38 +67,59 @@ class Record(NamedTuple):
     calls: int = 1
 
 
+class Draft(NamedTuple):
+    """A call's content as JSON, not yet sealed."""
+
+    content: bytes
+    shared: dict[str, bytes]
+
+    @property
+    def size(self) -> int:
+        return len(self.content) + sum(map(len, self.shared.values()))
+
+
 class Packer:
     """Seals a call's content, setting aside the long parts that other runs are likely to repeat."""
 
     def __init__(self, traces: Traces) -> None:
         self._traces = traces
-        self._sealed: Recent[bytes, tuple[str, Sealed]] = Recent(64)
+        self._sealed: Recent[str, Sealed] = Recent(64)
 
-    def pack(
-        self, setup: Setup | None, messages: Sequence[Message], *, partial: bool = False
-    ) -> tuple[Sealed, dict[str, Sealed]]:
-        shared: dict[str, Sealed] = {}
+    def draft(
+        self,
+        setup: Setup | None,
+        system: Sequence[Message] | None,
+        messages: Sequence[Message],
+        *,
+        partial: bool = False,
+    ) -> Draft:
+        shared: dict[str, bytes] = {}
         content = Content(
-            [(self._share(m, shared) if m.role == "system" else None) or m for m in messages],
-            (self._share(setup, shared) if setup and setup.tools else None) or setup,
+            [self._share(m, shared) if m.role == "system" else m for m in messages],
+            self._share(setup, shared) if setup else None,
+            None if system is None else [self._share(m, shared) for m in system],
             partial,
         )
-        return self._traces.seal(content), shared
+        return Draft(dumps(content), shared)
 
-    def _share(self, value: Message | Setup, shared: dict[str, Sealed]) -> str | None:
+    def _share(self, value: T, shared: dict[str, bytes]) -> T | str:
         data = dumps(value)
         if len(data) < _SHARED_FROM_BYTES:
-            return None
-        plain_digest = hashlib.sha256(data).digest()
-        known = self._sealed.get(plain_digest)
-        if known is None:
-            # Letters only, so that sealing the content cannot mistake it for a number to hide.
-            number = self._traces.chain.digest(plain_digest).to_bytes(8, signed=True)
-            known = number.hex().translate(_LETTERS), self._traces.vault.seal(data)
-        if len(data) < 2**18:
-            self._sealed.keep(plain_digest, known)
-        shared[known[0]] = known[1]
-        return known[0]
+            return value
+        number = self._traces.chain.digest(hashlib.sha256(data).digest()).to_bytes(8, signed=True)
+        # Letters only, so that sealing the content cannot mistake it for a number to hide.
+        name = number.hex().translate(_LETTERS)
+        shared[name] = data
+        return name
+
+    def seal(self, call: CallRow, draft: Draft) -> tuple[CallRow, dict[str, Sealed]]:
+        """The slow part. It may run in another thread, though in only one at a time."""
+        vault, shared = self._traces.vault, {}
+        for name, data in draft.shared.items():
+            shared[name] = self._sealed.get(name) or vault.seal(data)
+            if len(data) < _KEPT_UP_TO_BYTES:
+                self._sealed.keep(name, shared[name])
+        return CallRow(*call[:-2], *vault.seal(draft.content)), shared
 
 
 _LETTERS = str.maketrans("0123456789", "ghijklmnop")

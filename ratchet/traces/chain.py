@@ -25,8 +25,12 @@ class Chain:
         text = message.text
         if message.role == "assistant":
             text = "".join(text.rpartition("</think>")[2].split())
-        calls = [(call.name, call.parsed_arguments) for call in message.tool_calls]
-        return self.digest(canonical((chain, message.role, text.strip(), calls)))
+        said = (chain, message.role, text.strip())
+        try:
+            data = canonical((said, [(call.name, call.parsed_arguments) for call in message.tool_calls]))
+        except RecursionError:
+            data = canonical((said, [(call.name, call.arguments) for call in message.tool_calls]))
+        return self.digest(data)
 
     def along(self, chain: int, messages: Iterable[Message]) -> list[int]:
         """`chain`, then the hash after each message."""

@@ -6,6 +6,7 @@ from pathlib import Path
 import structlog
 
 from ratchet.traces.calls import Record
+from ratchet.traces.privacy.vault import Sealed
 from ratchet.wire.jsonio import dumps
 
 FILE_NAME = "debug.jsonl"
@@ -13,12 +14,16 @@ FILE_NAME = "debug.jsonl"
 
 def log_content(path: Path, records: Sequence[Record]) -> None:
     lines = [
-        b'{"run":%b,"at":%d,"status":%d,"content":%b}\n'
-        % (dumps(call.run_id), call.at, call.status, call.content)
-        for call, *_ in records
+        b'{"run":%b,"at":%d,"status":%d,"content":%b,"shared":{%b}}\n'
+        % (dumps(call.run_id), call.at, call.status, call.content, _members(shared))
+        for call, shared, *_ in records
     ]
     try:
         with path.open("ab") as file:
             file.writelines(lines)
     except OSError as error:
         structlog.get_logger().warning("debug log not written", cause=error)
+
+
+def _members(shared: dict[str, Sealed]) -> bytes:
+    return b",".join(b"%b:%b" % (dumps(name), sealed.data) for name, sealed in shared.items())

@@ -1,13 +1,12 @@
 """Places each call in a run, and works out which of its messages are new."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from ratchet.store.recent import Recent
 from ratchet.traces.chain import EMPTY, Chain
 from ratchet.traces.ids import Ids, name_of
-from ratchet.traces.threads import REMEMBERED, Anchor, Match, Sighting, Thread, Threads
+from ratchet.traces.threads import REMEMBERED, Anchor, Match, Sighting, StoredEnd, Thread, Threads
 from ratchet.wire.conversation import Message
 from ratchet.wire.dialect import Reply
 from ratchet.wire.request import Request
@@ -16,14 +15,15 @@ from ratchet.wire.request import Request
 class StoredEnds(Protocol):
     """Where conversations ended that this process has forgotten, or that another one served."""
 
-    async def continued_by(self, chains: Sequence[int], run_id: str | None) -> list[tuple[str, Anchor]]: ...
+    async def continued_by(self, seen: Sighting) -> list[StoredEnd]:
+        """The longest first."""
 
-    async def of_reply(self, reply_key: int) -> tuple[str, Anchor] | None: ...
+    async def of_reply(self, reply_key: int) -> StoredEnd | None: ...
 
 
 @dataclass(slots=True)
 class Placement:
-    """The request is the first `start` messages of `base`, then `messages`."""
+    """The request is a system prompt, the first `start` messages of `base`, then `messages`."""
 
     request: Request
     call: int
@@ -32,8 +32,13 @@ class Placement:
     start: int
     messages: list[Message]
     chain: int
+    system: int
+    # None where it is that of `base`.
+    system_messages: list[Message] | None
     # It refers to history that Ratchet never saw.
     partial: bool = False
+    # The reported input and output of the last reply that it holds or names, or 0.
+    history_tokens: int = 0
 
     @property
     def run_id(self) -> str:
@@ -46,6 +51,9 @@ class _Tail(NamedTuple):
     offset: int
     messages: list[Message]
     chains: list[int]
+    system: int
+    # None where only the end of the request was read.
+    system_messages: list[Message] | None
 
 
 class Grouping:
@@ -54,87 +62,126 @@ class Grouping:
         self._stored = stored
         self._ids = Ids()
         self._threads = Threads()
-        # Spares reading and hashing a long history again on every call.
-        self._requests: Recent[bytes, tuple[int, int]] = Recent(REMEMBERED)
+        # A request's length, chain and system hash, which spare reading a long history on every call.
+        self._requests: Recent[bytes, tuple[int, int, int]] = Recent(REMEMBERED)
         self._replies: Recent[int, tuple[Thread, Anchor]] = Recent(REMEMBERED)
+        # Calls that something has gone on from, which the store may not know yet.
         self._taken: Recent[int, bool] = Recent(REMEMBERED)
 
     async def place(self, request: Request, run_id: str | None) -> Placement:
         if request.demand.previous_id:
             return await self._place_after_reply(request, request.demand.previous_id, run_id)
-        tail = self._read(request, self._requests.get(request.earlier_key or b""))
-        self._requests.keep(request.key, (tail.offset + len(tail.messages), tail.chains[-1]))
+        if request.dialect.name == "embeddings":
+            call, texts = self._ids.next(), request.dialect.read_turns(request.turns)
+            thread = Thread(run_id or name_of("run", call))
+            return Placement(request, call, thread, None, 0, texts, call, EMPTY, [])
+        tail = self._read_end(request) or self._read_whole(request)
+        length = tail.offset + len(tail.messages)
+        self._requests.keep(request.key, (length, tail.chains[-1], tail.system))
         reply_at = max((at for at, m in enumerate(tail.messages) if m.role == "assistant"), default=None)
         ids = () if reply_at is None else _tool_call_ids(tail.messages[reply_at])
         reply_chain = None if reply_at is None else tail.chains[reply_at + 1]
-        seen = Sighting(run_id, tail.chains, reply_chain, ids, request.earlier_key)
+        seen = Sighting(run_id, tail.system, tail.chains, reply_chain, ids, request.earlier_key)
         match = self._threads.match(seen)
-        if match is None and reply_chain is not None:
-            tail = self._read(request, None) if tail.offset else tail
-            match = await self._match_anywhere(seen._replace(chains=tail.chains))
+        if match is None and reply_at is not None:
+            through_reply = tail.offset + reply_at + 1
+            tail = self._read_whole(request) if tail.system_messages is None else tail
+            match = await self._match_anywhere(seen._replace(chains=tail.chains), through_reply)
+        elif match is None:
+            match = self._threads.match_repeat(seen) or self._threads.match_earlier(seen)
         call = self._ids.next()
         thread, base = match or (Thread(run_id or name_of("run", call)), None)
+        self._begin(thread, call, base, tail.chains[-1] ^ tail.system)
+        last_reply = base if base and base.chain == reply_chain else None
         start = base.length if base else 0
         # The client's own ids must be kept, since its tool results refer to them.
-        if base and base.chain == reply_chain and base.tool_call_ids != ids and ids:
+        if last_reply and ids and last_reply.tool_call_ids != ids:
             start -= 1
-        tail = self._read(request, None) if start < tail.offset else tail
-        self._threads.begin(thread, base, tail.chains[-1])
-        new = tail.messages[start - tail.offset :]
+        new_system = base is None or base.system != tail.system
+        if tail.system_messages is None and (new_system or start < tail.offset):
+            tail = self._read_whole(request)
+        new, system = tail.messages[start - tail.offset :], tail.system_messages if new_system else None
+        partial, tokens = _has_unseen_input(request), last_reply.tokens if last_reply else 0
         return Placement(
-            request, call, thread, base, start, new, tail.chains[-1], request.demand.stored_input
+            request, call, thread, base, start, new, tail.chains[-1], tail.system, system, partial, tokens
         )
 
-    def _read(self, request: Request, earlier: tuple[int, int] | None) -> _Tail:
-        dialect = request.dialect
-        if earlier:
-            messages = dialect.read_turns(request.turns[request.split :])
-        else:
-            messages = dialect.read_system(request.body) + dialect.read_turns(request.turns)
-        offset, chain = earlier or (0, EMPTY)
-        return _Tail(offset, messages, self._chain.along(chain, messages))
+    def _begin(self, thread: Thread, call: int, base: Anchor | None, request: int) -> None:
+        self._threads.begin(thread, call, base, request)
+        if base:
+            self._taken.keep(base.call, True)
 
-    async def _match_anywhere(self, seen: Sighting) -> Match | None:
-        if (match := self._threads.match(seen)) or not self._stored:
-            return match
-        for run_id, anchor in await self._stored.continued_by(seen.chains, seen.run_id):
-            if anchor.call not in self._taken:
-                self._taken.keep(anchor.call, True)
-                return Thread(run_id), anchor
+    def _read_end(self, request: Request) -> _Tail | None:
+        if earlier := self._requests.get(request.earlier_key or b""):
+            offset, chain, system = earlier
+            messages = request.dialect.read_turns(request.turns[request.split :])
+            return _Tail(offset, messages, self._chain.along(chain, messages), system, None)
         return None
+
+    def _read_whole(self, request: Request) -> _Tail:
+        system, messages = (
+            request.dialect.read_system(request.body),
+            request.dialect.read_turns(request.turns),
+        )
+        if not system:
+            count = next((at for at, m in enumerate(messages) if m.role != "system"), len(messages))
+            system, messages = messages[:count], messages[count:]
+        return _Tail(0, messages, self._chain.along(EMPTY, messages), self._system_hash(system), system)
+
+    def _system_hash(self, system: list[Message]) -> int:
+        return self._chain.along(EMPTY, system)[-1]
+
+    async def _match_anywhere(self, seen: Sighting, through_reply: int) -> Match | None:
+        """A twin that waits in the store at this very point explains it better than a retry does."""
+        ends = await self._stored.continued_by(seen) if self._stored else []
+        end = next((end for end in ends if seen.run_id or end.anchor.call not in self._taken), None)
+        stored = (Thread(end.run_id), end.anchor) if end else None
+        exact = stored if end and end.anchor.length >= through_reply else None
+        if end and exact and end.waiting:
+            return exact
+        return self._threads.match_repeat(seen) or exact or self._threads.match_earlier(seen) or stored
 
     async def _place_after_reply(self, request: Request, reply_id: str, run_id: str | None) -> Placement:
         key = self.reply_key(reply_id)
         found = self._replies.get(key)
         if not found and self._stored and (stored := await self._stored.of_reply(key)):
-            found = Thread(stored[0]), stored[1]
+            found = Thread(stored.run_id), stored.anchor
         call, new = self._ids.next(), request.dialect.read_turns(request.turns)
         thread, base = found or (Thread(name_of("run", call)), None)
+        tokens = base.tokens if base else 0
         if run_id and run_id != thread.run_id:
             # One run's calls never depend on another's, or purging one would break the other.
             thread, base = Thread(run_id), None
-        if base is None:
-            new = request.dialect.read_system(request.body) + new
+        instructions = request.dialect.read_system(request.body)
+        system = base.system if base and not instructions else self._system_hash(instructions)
+        changed = None if base and base.system == system else instructions
         chain = self._chain.along(base.chain if base else EMPTY, new)[-1]
-        self._threads.begin(thread, base, chain)
-        return Placement(request, call, thread, base, base.length if base else 0, new, chain, base is None)
+        self._begin(thread, call, base, chain ^ system)
+        start, partial = base.length if base else 0, base is None or _has_unseen_input(request)
+        return Placement(request, call, thread, base, start, new, chain, system, changed, partial, tokens)
 
     def end(self, placement: Placement, reply: Reply | None, *, delivered: bool) -> int:
-        """Returns the hash of the call's whole conversation."""
-        anchor = None
+        """Returns the hash of the call's whole conversation, system prompt included."""
+        anchor, request, system = None, placement.request, placement.system
         if reply and reply.message:
             length = placement.start + len(placement.messages) + 1
             chain = self._chain.after(placement.chain, reply.message)
-            anchor = Anchor(
-                placement.call, length, chain, placement.request.key, _tool_call_ids(reply.message)
-            )
-            if reply.id and placement.request.dialect.name == "responses":
+            tokens = reply.usage.total_input + reply.usage.total_output if reply.usage else 0
+            ids = _tool_call_ids(reply.message)
+            anchor = Anchor(placement.call, length, chain, system, tokens, request.key, ids)
+            if reply.id and request.dialect.name == "responses":
                 self._replies.keep(self.reply_key(reply.id), (placement.thread, anchor))
-        self._threads.end(placement.thread, placement.chain, anchor, delivered=delivered)
-        return anchor.chain if anchor else placement.chain
+        self._threads.end(
+            placement.thread, placement.call, placement.chain ^ system, anchor, delivered=delivered
+        )
+        return (anchor.chain if anchor else placement.chain) ^ system
 
     def reply_key(self, reply_id: str) -> int:
         return self._chain.digest(reply_id.encode(errors="replace"))
+
+
+def _has_unseen_input(request: Request) -> bool:
+    return request.demand.stored_input and not request.demand.stored_reasoning_only
 
 
 def _tool_call_ids(message: Message) -> tuple[str, ...]:

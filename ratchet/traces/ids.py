@@ -3,6 +3,9 @@
 import secrets
 import time
 
+from ratchet.traces.chain import Chain
+from ratchet.traces.privacy.vault import Vault
+
 _EPOCH_US = 1_767_225_600_000_000
 _PROCESS_BITS = 12
 
@@ -19,3 +22,8 @@ class Ids:
 
 def name_of(prefix: str, number: int) -> str:
     return f"{prefix}-{number:015x}"
+
+
+def private_id(given: str, vault: Vault, chain: Chain) -> str:
+    """A run id is stored as it is, so one that holds an address, a phone number or a key gets another."""
+    return given if vault.mask(given) == given else name_of("run", chain.digest(given.encode()) % 2**60)

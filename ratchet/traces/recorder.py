@@ -10,12 +10,16 @@ import structlog
 
 from ratchet.store.database import StoreError
 from ratchet.store.group_commit import GroupCommit
-from ratchet.traces.calls import CallRow, Packer, Record, write_records
+from ratchet.store.recent import Recent
+from ratchet.traces.calls import CallRow, Draft, Packer, Record, write_records
 from ratchet.traces.chain import Chain
 from ratchet.traces.debug_log import log_content
 from ratchet.traces.grouping import Grouping, Placement
+from ratchet.traces.ids import private_id
+from ratchet.traces.privacy.vault import Vault
 from ratchet.traces.store import Traces
 from ratchet.traces.stored_ends import StoredEnds
+from ratchet.traces.threads import REMEMBERED
 from ratchet.wire.dialect import Reply
 from ratchet.wire.errors import ApiError
 from ratchet.wire.request import Request
@@ -23,6 +27,8 @@ from ratchet.wire.usage import Usage
 
 MAX_QUEUED_BYTES = 32 * 2**20
 _ROW_BYTES = 1024
+# Sealing more than this takes long enough to show as a pause in other calls' streams.
+_SEALED_IN_PLACE_BYTES = 2**18
 _LINGER_S = 0.01
 _RETRY_S = 0.2
 
@@ -37,6 +43,13 @@ class Ending(NamedTuple):
     reply: Reply | None
     # False where the client left before the reply ended.
     delivered: bool
+
+
+class _Queued(NamedTuple):
+    call: CallRow
+    draft: Draft
+    simulated: bool
+    size: int
 
 
 class Recorder:
@@ -57,9 +70,11 @@ class Recorder:
         self._debug_log = debug_log
         self._wait_s = wait_s
         self._max_queued_bytes = max_queued_bytes
-        chain = traces.chain if traces else Chain(secrets.token_bytes(32))
-        self._grouping = Grouping(chain, StoredEnds(traces.db) if traces else None)
-        self._commits: GroupCommit[Record] = GroupCommit(self._commit, linger_s=_LINGER_S)
+        self._chain = traces.chain if traces else Chain(secrets.token_bytes(32))
+        self._vault = traces.vault if traces else Vault(secrets.token_bytes(32))
+        self._run_ids: Recent[str, str] = Recent(REMEMBERED)
+        self._grouping = Grouping(self._chain, StoredEnds(traces.db) if traces else None)
+        self._commits: GroupCommit[_Queued] = GroupCommit(self._commit, linger_s=_LINGER_S)
         self._has_room = asyncio.Event()
         self._closing = False
         self.queued_bytes = 0
@@ -69,7 +84,9 @@ class Recorder:
         """Waits while the queue is full: a slow disk slows callers and loses no run."""
         if self.queued_bytes >= self._max_queued_bytes:
             await self._wait_for_room()
-        return await self._grouping.place(request, run_id)
+        if run_id and run_id not in self._run_ids:
+            self._run_ids.keep(run_id, private_id(run_id, self._vault, self._chain))
+        return await self._grouping.place(request, run_id and self._run_ids[run_id])
 
     async def _wait_for_room(self) -> None:
         try:
@@ -83,24 +100,24 @@ class Recorder:
             raise ApiError(503, "capture_unavailable", message, retry=True) from None
 
     def withdraw(self, placement: Placement) -> None:
-        """For a call that was refused, and so never happened."""
+        """For a call that was refused, or whose client has left: the same request again is a retry."""
         self._grouping.end(placement, None, delivered=False)
 
     def finish(self, placement: Placement, ending: Ending) -> None:
         head = self._grouping.end(placement, ending.reply, delivered=ending.delivered)
         if self._packer:
-            record = self._record(self._packer, placement, ending, head)
-            self.queued_bytes += _size(record)
-            self._commits.add(record)
+            queued = self._draft(self._packer, placement, ending, head)
+            self.queued_bytes += queued.size
+            self._commits.add(queued)
 
-    def _record(self, packer: Packer, placement: Placement, ending: Ending, head: int) -> Record:
+    def _draft(self, packer: Packer, placement: Placement, ending: Ending, head: int) -> _Queued:
         request, base, reply = placement.request, placement.base, ending.reply or Reply()
         messages = [*placement.messages, reply.message] if reply.message else placement.messages
         unchanged = (
             base is not None and base.request_key is not None and base.request_key == request.earlier_key
         )
         setup = None if unchanged else request.dialect.read_setup(request.body)
-        sealed, shared = packer.pack(setup, messages, partial=placement.partial)
+        draft = packer.draft(setup, placement.system_messages, messages, partial=placement.partial)
         usage = reply.usage or Usage()
         has_server_history = reply.id and request.dialect.name == "responses"
         call = CallRow(
@@ -108,8 +125,9 @@ class Recorder:
             run_id=placement.run_id,
             parent=base.call if base else None,
             start=placement.start,
-            length=placement.start + len(messages),
-            request_chain=placement.chain,
+            # A run shows its longest conversation, which texts to embed must never displace.
+            length=0 if request.dialect.name == "embeddings" else placement.start + len(messages),
+            request_chain=placement.chain ^ placement.system,
             head=head,
             reply_key=self._grouping.reply_key(reply.id) if has_server_history else None,
             at=int(time.time() * 1000),
@@ -119,12 +137,25 @@ class Recorder:
             cost=ending.cost,
             input_tokens=usage.total_input,
             output_tokens=usage.total_output,
-            content=sealed.data,
-            originals=sealed.originals,
         )
-        return Record(call, shared, ending.simulated, self._command)
+        return _Queued(call, draft, ending.simulated, _ROW_BYTES + draft.size)
 
-    async def _commit(self, records: list[Record]) -> None:
+    async def _commit(self, batch: list[_Queued]) -> None:
+        size = sum([queued.size for queued in batch])
+        try:
+            is_large = size > _SEALED_IN_PLACE_BYTES
+            await self._write(await asyncio.to_thread(self._seal, batch) if is_large else self._seal(batch))
+        except Exception as error:
+            log.error("calls were not stored; their spend was", calls=len(batch), exc_info=error)
+        self.queued_bytes -= size
+        self._has_room.set()
+
+    def _seal(self, batch: list[_Queued]) -> list[Record]:
+        assert self._packer
+        seal = self._packer.seal
+        return [Record(*seal(each.call, each.draft), each.simulated, self._command) for each in batch]
+
+    async def _write(self, records: list[Record]) -> None:
         assert self._traces
         if self._debug_log:
             await asyncio.to_thread(log_content, self._debug_log, records)
@@ -141,8 +172,6 @@ class Recorder:
                     log.error("runs cannot be stored; retrying", cause=error)
                 self.failure = str(error)
                 await asyncio.sleep(_RETRY_S)
-        self.queued_bytes -= sum(map(_size, records))
-        self._has_room.set()
 
     async def flush(self) -> None:
         await self._commits.idle()
@@ -150,7 +179,3 @@ class Recorder:
     async def close(self) -> None:
         self._closing = True
         await self.flush()
-
-
-def _size(record: Record) -> int:
-    return _ROW_BYTES + len(record.call.content) + sum(len(part.data) for part in record.shared.values())

@@ -89,11 +89,11 @@ async def import_runs(traces: Traces, runs: dict[str, Conversation]) -> Imported
 
     def record(run_id: str, conversation: Conversation) -> Record:
         setup, messages = conversation.setup, conversation.messages
-        sealed, shared = packer.pack(setup, messages)
         # Its own id stands in for the hashes, so that no live call is taken to go on with it.
         call = ids.next()
         place = (call, run_id, None, 0, len(messages), call, call, None)
-        row = CallRow(*place, now, setup.model, 200, True, 0, 0, 0, sealed.data, sealed.originals)
+        row = CallRow(*place, now, setup.model, 200, True, 0, 0, 0)
+        row, shared = packer.seal(row, packer.draft(setup, None, messages))
         return Record(row, shared, False, None, sum(message.role == "assistant" for message in messages))
 
     records = [record(*run) for run in runs.items()]

@@ -4,8 +4,11 @@ import re
 import sqlite3
 from typing import NamedTuple, TypeVar
 
+from msgspec.structs import replace
+
 from ratchet.config.errors import UserError
 from ratchet.traces.calls import CallRow, Content
+from ratchet.traces.ids import private_id
 from ratchet.traces.store import Traces
 from ratchet.wire.conversation import Conversation, Message, Setup
 
@@ -23,12 +26,30 @@ class RunSummary(NamedTuple):
     blessed: bool
 
 
+class Stage(NamedTuple):
+    """The system prompt and setup under which the model wrote the messages from `start` on."""
+
+    start: int
+    system: tuple[Message, ...]
+    setup: Setup
+
+
 class Run(NamedTuple):
+    """`conversation` has the opening system prompt, the last parameters, and every tool that was offered."""
+
     summary: RunSummary
     conversation: Conversation
     calls: list[CallRow]
     # Some of its history was never seen, or has been purged.
     partial: bool
+    # More than one where the agent changed its prompt, tools or parameters on the way, as at a hand-off.
+    stages: tuple[Stage, ...]
+
+    def as_sent(self, index: int) -> Conversation:
+        """The request that the model answered with `conversation.messages[index]`."""
+        stage = next(stage for stage in reversed(self.stages) if stage.start <= index)
+        turns = self.conversation.messages[len(self.stages[0].system) : index]
+        return Conversation(stage.setup, stage.system + turns)
 
 
 def task_of(conversation: Conversation) -> str:
@@ -58,7 +79,13 @@ async def list_runs(
 
 async def load_run(traces: Traces, run_id: str) -> Run:
     """Takes an id, or any beginning or ending of one that no other run shares."""
-    return await traces.db.read(lambda db: _load(db, traces, resolve_id(db, "runs", run_id)))
+    private = private_id(run_id.encode(errors="replace").decode(), traces.vault, traces.chain)
+
+    def load(db: sqlite3.Connection) -> Run:
+        renamed = db.execute("SELECT 1 FROM runs WHERE id = ?", (private,)).fetchone()
+        return _load(db, traces, private if renamed else resolve_id(db, "runs", run_id))
+
+    return await traces.db.read(load)
 
 
 def resolve_id(db: sqlite3.Connection, table: str, given: str) -> str:
@@ -90,12 +117,24 @@ def _load(db: sqlite3.Connection, traces: Traces, run_id: str) -> Run:
         row = db.execute("SELECT content, originals FROM shared WHERE digest = ?", (value,)).fetchone()
         return traces.unseal(row[0], row[1], kind)
 
-    setup: Setup | str = Setup("chat", line[0].model)
+    setup = Setup("chat", line[0].model)
+    system: tuple[Message, ...] = ()
     messages: list[Message] = []
+    stages: list[Stage] = []
     partial = line[-1].parent is not None
     for call in reversed(line):
         content = traces.unseal(call.content, call.originals, Content)
         messages[call.start :] = [resolve(message, Message) for message in content.messages]
-        setup = content.setup or setup
         partial |= content.partial
-    return Run(summary, Conversation(resolve(setup, Setup), tuple(messages)), calls, partial)
+        if content.setup:
+            setup = resolve(content.setup, Setup)
+        if content.system is not None:
+            system = tuple(resolve(message, Message) for message in content.system)
+        if not stages:
+            stages.append(Stage(0, system, setup))
+        elif (system, setup) != stages[-1][1:]:
+            stages.append(Stage(len(stages[0].system) + len(messages) - call.answered, system, setup))
+    if len(stages) > 1:
+        tools = {tool.name: tool for stage in stages for tool in stage.setup.tools}
+        setup = replace(setup, tools=tuple(tools.values()))
+    return Run(summary, Conversation(setup, (*stages[0].system, *messages)), calls, partial, tuple(stages))

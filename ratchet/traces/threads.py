@@ -1,6 +1,6 @@
 """The conversations that are still open, and which of them a new request goes on with."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -12,11 +12,17 @@ _TWINS_COMPARED = 256
 
 
 class Anchor(NamedTuple):
-    """The end of a recorded call, from which the next one can go on."""
+    """The end of a recorded call, from which the next one can go on.
+
+    `length` and `chain` leave out the system prompt, which has its own hash, since a hand-off swaps it.
+    """
 
     call: int
     length: int
     chain: int
+    system: int
+    # Its reported input and output, or 0.
+    tokens: int = 0
     # Twins say the same things; these tell them apart where anything can.
     request_key: bytes | None = None
     tool_call_ids: tuple[str, ...] | None = None
@@ -25,7 +31,8 @@ class Anchor(NamedTuple):
 @dataclass(slots=True, eq=False)
 class Thread:
     run_id: str
-    # Its last request, and what that was built on: nothing, for an opening request.
+    call: int = 0
+    # Its last request (`chain ^ system`), and what that was built on: nothing, for an opening request.
     request: int | None = None
     base: Anchor | None = None
     state: Literal["flying", "answered", "unanswered"] = "flying"
@@ -36,11 +43,19 @@ class Sighting(NamedTuple):
     """What is known of a new request. `chains` holds its hash after each of its last messages."""
 
     run_id: str | None
+    system: int
     chains: Sequence[int]
     # The hash after the last reply that it holds, and that reply's tool-call ids.
     reply_chain: int | None
     tool_call_ids: tuple[str, ...]
     earlier_key: bytes | None
+
+
+class StoredEnd(NamedTuple):
+    run_id: str
+    anchor: Anchor
+    # False where its run has gone on from it.
+    waiting: bool
 
 
 Match = tuple[Thread, Anchor | None]
@@ -53,23 +68,25 @@ class Threads:
         self._by_request: dict[int, list[Thread]] = {}
 
     def match(self, seen: Sighting) -> Match | None:
-        *before, whole = seen.chains
-        repeated = list(_latest(self._by_request, whole, seen))
-        for thread in repeated:
+        """The thread that is waiting for this very request: to answer it at last, or to go on."""
+        for thread in _latest(self._by_request, seen.chains[-1] ^ seen.system, seen):
             if thread.state == "unanswered":
                 return thread, thread.base
-        # A twin that is waiting at this very point explains a repeat better than a retry does.
-        if seen.reply_chain is not None and (found := self._waiting_at(seen.reply_chain, seen)):
-            return found
-        for thread in repeated:
-            if thread.base:
-                return thread, thread.base
-        for chain in reversed(before):
+        return None if seen.reply_chain is None else self._waiting_at(seen.reply_chain, seen)
+
+    def match_repeat(self, seen: Sighting) -> Match | None:
+        """A thread whose last request it repeats. An opening request asked again is a twin instead."""
+        repeated = _latest(self._by_request, seen.chains[-1] ^ seen.system, seen)
+        return next(((thread, thread.base) for thread in repeated if thread.base), None)
+
+    def match_earlier(self, seen: Sighting) -> Match | None:
+        """A thread that it has moved beyond: the client gave up on a reply, or went elsewhere for a while."""
+        for chain in reversed(seen.chains[:-1]):
             if found := self._waiting_at(chain, seen):
                 return found
-            for thread in _latest(self._by_request, chain, seen):
-                # The client gave up on a reply, or stopped reading it, and went on.
-                if thread.state != "answered":
+            for thread in _latest(self._by_request, chain ^ seen.system, seen):
+                # A client can stop reading and go on without hanging up, but then it quotes what it read.
+                if thread.state == "unanswered" or (thread.state == "flying" and seen.reply_chain):
                     return thread, thread.base
         return None
 
@@ -78,22 +95,25 @@ class Threads:
             (thread, anchor)
             for thread in _latest(self._by_anchor, chain, seen)
             for anchor in thread.anchors
-            if anchor.chain == chain
+            if anchor.chain == chain and (anchor.system == seen.system or _is_hand_off(anchor, seen))
         ]
         return max(found, key=lambda pair: _likeness(pair[1], seen), default=None)
 
-    def begin(self, thread: Thread, base: Anchor | None, request: int) -> None:
+    def begin(self, thread: Thread, call: int, base: Anchor | None, request: int) -> None:
         # After a retry, the client may still go on from the reply that it was first given.
         kept = [anchor for anchor in thread.anchors if anchor != base] if request == thread.request else []
         self._unlist(thread)
         thread.request, thread.base, thread.state, thread.anchors = request, base, "flying", kept
+        thread.call = call
         self._list(thread)
 
-    def end(self, thread: Thread, request: int, reply: Anchor | None, *, delivered: bool) -> None:
+    def end(self, thread: Thread, call: int, request: int, reply: Anchor | None, *, delivered: bool) -> None:
         if thread.request != request:
             return
         self._unlist(thread)
-        thread.state = "answered" if reply and delivered else "unanswered"
+        # An attempt that its retry has overtaken may leave a reply, but has no say in the state.
+        if thread.call == call:
+            thread.state = "answered" if reply and delivered else "unanswered"
         thread.anchors = [anchor for anchor in thread.anchors[-3:] if anchor != thread.base]
         thread.anchors += filter(None, [reply, thread.base if thread.state == "unanswered" else None])
         self._list(thread)
@@ -122,11 +142,17 @@ class Threads:
         return entries if thread.request is None else [*entries, (self._by_request, thread.request)]
 
 
-def _latest(index: dict[int, list[Thread]], chain: int, seen: Sighting) -> Iterator[Thread]:
-    for thread in reversed(index.get(chain, ())[-_TWINS_COMPARED:]):
-        if seen.run_id in (None, thread.run_id):
-            yield thread
+def _latest(index: dict[int, list[Thread]], chain: int, seen: Sighting) -> list[Thread]:
+    threads = index.get(chain, [])[: -_TWINS_COMPARED - 1 : -1]
+    return [thread for thread in threads if thread.run_id == seen.run_id] if seen.run_id else threads
 
 
-def _likeness(anchor: Anchor, seen: Sighting) -> tuple[bool, bool]:
-    return anchor.request_key == seen.earlier_key, anchor.tool_call_ids == seen.tool_call_ids
+def _is_hand_off(anchor: Anchor, seen: Sighting) -> bool:
+    """Guardrails and summarisers read a history under another prompt too, but answer none of its calls."""
+    answers_calls = bool(seen.tool_call_ids) and anchor.tool_call_ids == seen.tool_call_ids
+    return anchor.chain == seen.reply_chain and (answers_calls or seen.run_id is not None)
+
+
+def _likeness(anchor: Anchor, seen: Sighting) -> tuple[bool, bool, bool]:
+    same_calls = anchor.tool_call_ids == seen.tool_call_ids
+    return anchor.request_key == seen.earlier_key, anchor.system == seen.system, same_calls

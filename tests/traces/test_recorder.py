@@ -1,0 +1,119 @@
+"""The queue between the proxy and the disk, and what the disk ends up holding."""
+
+import asyncio
+import json
+import random
+import threading
+
+import pytest
+
+from ratchet.config.errors import UserError
+from ratchet.store.database import StoreError
+from ratchet.traces.runs import load_run, task_of
+from ratchet.wire.errors import ApiError
+from tests.support.proxy import texts, until, user
+from tests.support.recording import calling, chat, open_tape, result
+from tests.support.upstream import text
+
+
+def prose(rng, words):
+    return " ".join("".join(rng.choices("abcdefghijklmnop", k=5)) for _ in range(words))
+
+
+async def bytes_on_disk(tape):
+    await tape.recorder.flush()
+    await tape.traces.db.maintain("PRAGMA wal_checkpoint(TRUNCATE)")
+    return tape.traces.db.path.stat().st_size
+
+
+async def test_a_long_run_takes_under_three_times_its_transcript(tmp_path):
+    rng = random.Random(0)
+    said, tools = chat(system=prose(rng, 500)), [{"function": {"name": "f", "description": prose(rng, 500)}}]
+    async with open_tape(tmp_path) as tape:
+        empty = await bytes_on_disk(tape)
+        for turn in range(100):
+            said.append(result(prose(rng, 40)) if turn % 2 else user(prose(rng, 15)))
+            answer = text(prose(rng, 25)) if turn % 2 else calling("f")
+            await tape.call(said, answer, tools=tools)
+            said.append(answer)
+        (run,) = (await tape.runs()).values()
+        assert len(texts(run)) == 201
+        assert await bytes_on_disk(tape) - empty < 3 * len(json.dumps(said))
+
+
+async def test_a_long_prompt_is_stored_once_for_all_runs(tmp_path):
+    prompt = prose(random.Random(0), 10_000)
+    async with open_tape(tmp_path) as tape:
+        empty = await bytes_on_disk(tape)
+        for number in range(30):
+            await tape.call(chat(f"q{number}", system=prompt), text("a"))
+        assert {texts(run)[0] for run in (await tape.runs()).values()} == {prompt}
+        assert await bytes_on_disk(tape) - empty < 2 * len(prompt)
+
+
+def break_disk(tape, monkeypatch):
+    async def write(work):
+        raise StoreError("traces.db: database or disk is full")
+
+    monkeypatch.setattr("ratchet.traces.recorder._RETRY_S", 0.01)
+    monkeypatch.setattr(tape.traces.db, "write", write)
+
+
+async def test_a_full_queue_slows_callers_and_loses_nothing(tmp_path, monkeypatch):
+    async with open_tape(tmp_path, max_queued_bytes=10_000) as tape:
+        break_disk(tape, monkeypatch)
+        calls = [asyncio.create_task(tape.call(chat(f"q{n}"), text("a"))) for n in range(100)]
+        await until(lambda: tape.recorder.failure)
+        assert 0 < sum(call.done() for call in calls) <= 10
+        assert tape.recorder.queued_bytes < 12_000
+        monkeypatch.undo()
+        run_ids = await asyncio.gather(*calls)
+        assert sorted(await tape.runs()) == sorted(run_ids)
+        assert (tape.recorder.failure, tape.recorder.queued_bytes) == (None, 0)
+
+
+async def test_a_disk_that_stays_full_refuses_calls_and_lets_the_process_end(tmp_path, monkeypatch):
+    async with open_tape(tmp_path, max_queued_bytes=1, wait_s=0.2) as tape:
+        break_disk(tape, monkeypatch)
+        await tape.call(chat("q"), text("a"))
+        with pytest.raises(ApiError, match=r"disk is full.*RATCHET_CAPTURE=off") as caught:
+            await tape.begin(chat("r"))
+        assert (caught.value.status, caught.value.code) == (503, "capture_unavailable")
+
+
+async def test_a_large_call_is_sealed_off_the_loop_and_written_in_its_turn(tmp_path, monkeypatch):
+    async with open_tape(tmp_path) as tape:
+        seal, began, go_on = tape.traces.vault.seal, threading.Event(), threading.Event()
+
+        def slow_seal(data):
+            began.set()
+            assert go_on.wait(5)
+            return seal(data)
+
+        monkeypatch.setattr(tape.traces.vault, "seal", slow_seal)
+        large = "many words " * 100_000
+        run_id = await tape.call(chat(large), text("a"))
+        await until(began.is_set)
+        await tape.call(chat(large, "a", "r"), text("b"))
+        await asyncio.sleep(0.03)
+        assert not await tape.traces.db.read(lambda db: db.execute("SELECT 1 FROM calls").fetchall())
+        go_on.set()
+        assert texts((await tape.runs())[run_id])[1:] == [large, "a", "r", "b"]
+
+
+async def test_a_run_is_found_by_any_end_of_its_id_that_is_its_own(tmp_path):
+    async with open_tape(tmp_path) as tape:
+        for run_id in ("night-alpha", "night-beta"):
+            await tape.call([user("<reminder>x</reminder>"), user(" Fix it ")], text("a"), run_id)
+        await tape.recorder.flush()
+        for given in ("night-alpha", "night-a", "alpha"):
+            run = await load_run(tape.traces, given)
+            assert (run.summary.id, task_of(run.conversation)) == ("night-alpha", "Fix it")
+        for given, problem in (
+            ("night", "More than one"),
+            ("%", "no run"),
+            ("\ud800day", "no run"),
+            ("", "no run"),
+        ):
+            with pytest.raises(UserError, match=problem):
+                await load_run(tape.traces, given)
