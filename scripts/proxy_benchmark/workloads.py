@@ -1,0 +1,133 @@
+"""Each workload, as one trial of one server."""
+
+import asyncio
+import math
+import statistics
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from scripts.proxy_benchmark.bodies import Agent, Material, OneShot, small_requests
+from scripts.proxy_benchmark.client import Caller, Served, chunk_delays, connected, keep_calling
+from scripts.proxy_benchmark.errors import TrialError
+from scripts.proxy_benchmark.options import Options
+from scripts.proxy_benchmark.trial import Trial, trial_of
+from scripts.proxy_benchmark.upstream import chunks_in
+
+Figures = dict[str, float]
+
+WARM_UP_S = 1.0
+TURNS = 100
+
+
+async def small(server: str, options: Options) -> Figures:
+    async with trial_of(server, "text", options) as trial:
+        return await _under_load(trial, _one_shots(options.connections), "small")
+
+
+async def agent(server: str, options: Options) -> Figures:
+    material, count = Material(), options.connections
+    agents = [Agent(material, progress=number / count) for number in range(count)]
+    async with trial_of(server, "tools", options) as trial:
+        return await _under_load(trial, agents, "agent")
+
+
+async def latency(server: str, options: Options) -> Figures:
+    async with trial_of(server, "text", options) as trial:
+        return await _under_load(trial, _one_shots(1), "latency")
+
+
+async def stored(data: Path | None, options: Options) -> Figures:
+    async with trial_of("ratchet", "text", options, data) as trial:
+        assert trial.books_before
+        name = "stored-full" if data else "stored-empty"
+        figures = await _under_load(trial, _one_shots(options.connections), name)
+        return figures | {"calls_stored": trial.books_before.stored_calls}
+
+
+def _one_shots(count: int) -> list[OneShot]:
+    requests = small_requests()
+    return [OneShot(requests) for _ in range(count)]
+
+
+async def _under_load(trial: Trial, callers: Sequence[Caller], name: str) -> Figures:
+    process = trial.process
+
+    async def load(seconds: float) -> tuple[Served, float]:
+        async with connected(process.port, len(callers)) as connections:
+            began = time.perf_counter()
+            served = await keep_calling(connections, callers, seconds)
+            await trial.drained()
+            return served, time.perf_counter() - began
+
+    # The first call alone can outlast a warm-up, where it sets off imports.
+    warm_up = [await load(1e-3), await load(WARM_UP_S)]
+    with trial.profiled(name):
+        cpu_before, own_cpu_before = process.cpu_seconds(), time.process_time()
+        served, elapsed = await load(trial.options.seconds)
+        cpu, own_cpu = process.cpu_seconds() - cpu_before, time.process_time() - own_cpu_before
+        runs = sum(caller.runs for caller in callers)
+        await trial.verify(served.calls + sum(earlier.calls for earlier, _ in warm_up), runs)
+    return {
+        "calls": served.calls,
+        "runs": runs,
+        "requests_per_s": served.calls / elapsed,
+        "cpu_us_per_call": cpu / served.calls * 1e6,
+        "client_cpu_percent": own_cpu / elapsed * 100,
+        "peak_rss_mb": process.peak_rss_mb(),
+        "mean_request_kb": served.request_bytes / served.calls / 1e3,
+        "p50_ms": statistics.median(served.latencies) * 1e3,
+        "p99_ms": _p99(served.latencies) * 1e3,
+    }
+
+
+async def streams(server: str, options: Options) -> Figures:
+    requests, count = small_requests(stream=True), options.streams
+    async with trial_of(server, "stream", options) as trial, connected(trial.process.port, count) as opened:
+        with trial.profiled("streams"):
+            await asyncio.gather(*(connection.post(next(requests)) for connection in opened))
+            await trial.drained()
+            billed = await trial.verify(count, count)
+        delays = [delay for connection in opened for delay in chunk_delays(connection.pieces)]
+        if len(delays) != (sent := count * chunks_in(options.seconds)):
+            raise TrialError(f"it delivered {len(delays)} of {sent} chunks")
+        return {
+            "open_at_once": billed["most_open"],
+            "peak_rss_mb": trial.process.peak_rss_mb(),
+            "p50_ms": statistics.median(delays) * 1e3,
+            "p99_ms": _p99(delays) * 1e3,
+        }
+
+
+async def disk(server: str, options: Options) -> Figures:
+    empty, _ = await _store_run(server, options, 0)
+    total, transcript = await _store_run(server, options, TURNS)
+    return {
+        "transcript_kb": transcript / 1e3,
+        "empty_kb": empty / 1e3,
+        "run_kb": (total - empty) / 1e3,
+        "times_transcript": (total - empty) / transcript,
+    }
+
+
+async def _store_run(server: str, options: Options, turns: int) -> tuple[int, int]:
+    """The bytes of all its files, a ledger's too, after a clean stop; and of the last request and reply."""
+    caller, transcript = Agent(Material(), longest=math.inf), 0
+    with tempfile.TemporaryDirectory(dir=options.work_dir) as folder:
+        data = Path(folder, "data")
+        async with (
+            trial_of(server, "tools", options, data) as trial,
+            connected(trial.process.port, 1) as opened,
+        ):
+            for _ in range(turns):
+                reply = await opened[0].post(request := caller.request())
+                caller.hear(reply)
+                transcript = len(request) + len(reply)
+            await trial.drained()
+            await trial.verify(turns, caller.runs)
+        return sum(file.stat().st_size for file in data.rglob("*") if file.is_file()), transcript
+
+
+def _p99(values: Sequence[float]) -> float:
+    return sorted(values)[math.ceil(0.99 * len(values)) - 1]
