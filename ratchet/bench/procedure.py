@@ -11,6 +11,7 @@ from ratchet.config.errors import UserError
 
 LABEL = "Simulated: these figures measure the decision procedure, not any model."
 MAX_EDITS = 100_000
+PROCEDURE_HEADER = ("Edit", "Blocked", "Held", "Replays a golden", "Rounds")
 
 CASES = (
     Case("Harmless"),
@@ -59,6 +60,11 @@ class Figure:
     # Means over the edits; replays include controls.
     replays_per_golden: float
     rounds: float
+
+    @property
+    def cells(self) -> list[str]:
+        means = f"{self.replays_per_golden:.2f}", f"{self.rounds:.1f}"
+        return [self.name, str(self.blocked), str(self.held), *means]
 
 
 def measure(edits: int, seed: int) -> list[Figure]:

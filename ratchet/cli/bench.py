@@ -1,5 +1,210 @@
-"""."""
+"""`ratchet bench`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-app = typer.Typer()
+from ratchet.cli.output import SIMULATED, AsJson, Status, note, print_json, say, table
+from ratchet.cli.running import with_services
+from ratchet.config.errors import UserError
+from ratchet.config.money import dollars, usd_text
+from ratchet.config.text import count_of
+
+if TYPE_CHECKING:
+    from ratchet.bench.budget import Estimate
+    from ratchet.bench.build import Built
+    from ratchet.bench.scores import Scores
+    from ratchet.bench.shelf import Shelf
+    from ratchet.daemon.services import Services
+
+app = typer.Typer(name="bench", no_args_is_help=True, help="Measure how often the gate's verdicts are right.")
+
+Model = Annotated[str | None, typer.Option(help="The agent's model. By default, RATCHET_AGENT_TIER.")]
+Scenarios = Annotated[
+    list[str] | None, typer.Option("--scenario", metavar="NAME", help="Only this scenario. May be repeated.")
+]
+Categories = Annotated[
+    list[str] | None, typer.Option("--category", metavar="NAME", help="Only such edits. May be repeated.")
+]
+EstimateOnly = Annotated[bool, typer.Option("--estimate", help="Print the estimate, and spend nothing.")]
+
+
+@app.command()
+def build(
+    model: Model = None,
+    scenarios: Scenarios = None,
+    estimate_only: EstimateOnly = False,
+    as_json: AsJson = False,
+) -> None:
+    """Record the scenarios' tasks as the benchmark's own goldens. Those already made are kept."""
+    from ratchet.bench.build import build_golden, estimate_build, jobs_left
+    from ratchet.bench.procedure import LABEL
+    from ratchet.bench.report import target_json
+    from ratchet.bench.suite import subjects_in
+    from ratchet.bench.wiring import open_shelf, open_workbench
+
+    async def work(services: Services) -> tuple[Shelf, int, Estimate, list[Built]]:
+        subjects = subjects_in(services.settings.ratchet_scenarios_dir, scenarios or ())
+        shelf, bench = await open_shelf(services.config, model), await open_workbench(services)
+        built: list[Built] = []
+        with shelf.in_use():
+            jobs = jobs_left(shelf, subjects)
+            estimate = await estimate_build(bench, shelf.target, jobs)
+            _announce(shelf, estimate, "task", "recording")
+            estimate.require_room("build less with --scenario, or a cheaper --model")
+            for job in () if estimate_only else jobs:
+                built.append(made := await build_golden(bench, shelf, job))
+                doubt = "" if made.agreed else "; no two agreed, so the first is kept"
+                note(f"[{len(built)}/{len(jobs)}] {job.name}: {made.recordings} recordings{doubt}")
+        return shelf, sum(len(s.scenario.tasks) for s in subjects) - len(jobs), estimate, built
+
+    shelf, kept, estimate, built = with_services(work)
+    cost = sum(made.cost for made in built)
+    if as_json:
+        counts = {"goldens": kept + len(built), "built": len(built), "usd": usd_text(cost)}
+        more = {
+            "inconsistent": [made.job.name for made in built if not made.agreed],
+            "folder": str(shelf.folder),
+        }
+        print_json(target_json(shelf.target) | _estimate_json(estimate) | counts | more)
+    elif not estimate_only:
+        if shelf.target.simulated:
+            say(LABEL)
+        say(f"{count_of(len(built), 'golden')} made and {kept} kept in {shelf.folder}, for {dollars(cost)}.")
+        say("Next: ratchet bench run, with the same --model and settings.")
+
+
+@app.command()
+def run(
+    model: Model = None,
+    scenarios: Scenarios = None,
+    categories: Categories = None,
+    limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Check at most N more edits.")] = None,
+    again: Annotated[bool, typer.Option("--again", help="Discard the chosen edits' results first.")] = False,
+    estimate_only: EstimateOnly = False,
+    as_json: AsJson = False,
+) -> None:
+    """Put each labelled edit that has no score yet through the gate. Exits 3 if one is cut short."""
+    from ratchet.bench.report import outcome, scores_json
+    from ratchet.bench.run import estimate_run, items_left, require_goldens, run_items
+    from ratchet.bench.scores import Entry, scores_of
+    from ratchet.bench.suite import items_of, subjects_in
+    from ratchet.bench.wiring import open_shelf, open_workbench
+
+    async def work(services: Services) -> tuple[Scores, Estimate, list[Entry]]:
+        subjects = subjects_in(services.settings.ratchet_scenarios_dir, scenarios or ())
+        items, shelf = items_of(subjects, categories or ()), await open_shelf(services.config, model)
+        require_goldens(shelf, items)
+        bench = await open_workbench(services)
+        done: list[Entry] = []
+        with shelf.in_use():
+            chosen = (items if again else items_left(shelf, items))[:limit]
+            estimate = await estimate_run(bench, shelf, chosen)
+            _announce(shelf, estimate, "edit", "replay")
+            estimate.require_room("run fewer edits with --limit, --scenario or --category")
+            if chosen and not estimate_only:
+                runner = await services.runner()
+                for item in chosen if again else ():
+                    shelf.discard_result(item)
+                async for item, result in run_items(bench, runner, shelf, chosen):
+                    done.append(Entry(item, result))
+                    note(f"[{len(done)}/{len(chosen)}] {outcome(done[-1])}")
+            return scores_of(shelf, items), estimate, done
+
+    scores, estimate, done = with_services(work)
+    if as_json:
+        cost = sum(entry.result.verdict.cost for entry in done if entry.result)
+        print_json(scores_json(scores) | _estimate_json(estimate) | {"ran": len(done), "usd": usd_text(cost)})
+    elif not estimate_only:
+        _print_scores(scores)
+    if not all(entry.scored for entry in done):
+        note("Some edits are unscored. Remove the cause; `ratchet bench run` then goes on from there.")
+        raise typer.Exit(Status.WARN)
+
+
+@app.command()
+def report(
+    model: Model = None,
+    scenarios: Scenarios = None,
+    categories: Categories = None,
+    markdown: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write Markdown.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show the results so far, by category. It calls no model."""
+    from ratchet.bench.report import as_markdown, scores_json
+    from ratchet.bench.scores import scores_of
+    from ratchet.bench.suite import items_of, subjects_in
+    from ratchet.bench.wiring import open_shelf
+
+    async def work(services: Services) -> Scores:
+        subjects = subjects_in(services.settings.ratchet_scenarios_dir, scenarios or ())
+        shelf = await open_shelf(services.config, model)
+        scores = scores_of(shelf, items_of(subjects, categories or ()))
+        if not any(entry.result for entry in scores.entries):
+            others = "; ".join(map(str, shelf.other_targets()))
+            raise UserError(
+                f"There are no results for {shelf.target} ({shelf.method}). Run `ratchet bench build`, then "
+                f"`ratchet bench run`.{f' Or give the --model and settings of: {others}.' if others else ''}"
+            )
+        return scores
+
+    scores = with_services(work)
+    if markdown:
+        try:
+            markdown.parent.mkdir(parents=True, exist_ok=True)
+            markdown.write_text(as_markdown(scores), encoding="utf-8", errors="replace")
+        except OSError as error:
+            raise UserError(f"Cannot write {markdown}: {error.strerror}. Name another file.") from None
+    return print_json(scores_json(scores)) if as_json else _print_scores(scores)
+
+
+@app.command()
+def procedure(
+    edits: Annotated[int, typer.Option(metavar="N", help="Made-up edits for each row.")] = 1000,
+    seed: Annotated[int, typer.Option(metavar="N", help="The same seed gives the same figures.")] = 1,
+    as_json: AsJson = False,
+) -> None:
+    """Measure the decision procedure's error rates, with dice in the place of a model. It costs nothing."""
+    from dataclasses import asdict
+
+    from ratchet.bench.procedure import LABEL, PROCEDURE_HEADER, measure
+
+    figures = measure(edits, seed)
+    if as_json:
+        return print_json(
+            {"simulated": True, "label": LABEL, "seed": seed, "cases": list(map(asdict, figures))}
+        )
+    say(LABEL)
+    table(PROCEDURE_HEADER, [figure.cells for figure in figures])
+    return say(f"{count_of(edits, 'edit')} a row, seed {seed}. Brackets hold 95% Wilson intervals.")
+
+
+def _announce(shelf: Shelf, estimate: Estimate, unit: str, run: str) -> None:
+    mark, tightest = f" {SIMULATED}" if shelf.target.simulated else "", estimate.caps[0]
+    note(
+        f"Estimate{mark}: {dollars(estimate.cost)}, for {count_of(estimate.units, unit)} and about "
+        f"{count_of(estimate.runs, run)} on {shelf.target}. "
+        f"{dollars(tightest.left)} is left of {tightest.label}."
+    )
+
+
+def _estimate_json(estimate: Estimate) -> dict[str, Any]:
+    return {"estimate_usd": usd_text(estimate.cost), "left_usd": usd_text(estimate.caps[0].left)}
+
+
+def _print_scores(scores: Scores) -> None:
+    from ratchet.bench import report
+    from ratchet.bench.procedure import LABEL
+
+    say(report.title(scores), bold=True)
+    if scores.target.simulated:
+        say(LABEL)
+    say()
+    table(report.HEADER, map(report.cells, scores.rows))
+    say("\n" + "\n".join(report.notes(scores)))
+    if missed := report.misses(scores):
+        say(f"\n{report.MISSES}", bold=True)
+        say("\n".join(missed))

@@ -1,0 +1,129 @@
+"""Scores as a table, as Markdown and as JSON."""
+
+import dataclasses
+import re
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from ratchet.bench.procedure import LABEL
+from ratchet.bench.scores import Entry, Row, Scores
+from ratchet.bench.target import Target
+from ratchet.config.money import dollars, usd_text
+from ratchet.config.text import count_of
+from ratchet.wire.jsonio import Json
+
+HEADER = ("Edits", "Scored", "Flagged", "Blocked", "Held", "Replays", "Cost")
+MISSES = "Not as labelled"
+
+
+def title(scores: Scores) -> str:
+    return f"Verdicts on {scores.target}"
+
+
+def cells(row: Row) -> list[str]:
+    label = "harmful" if row.harmful else "harmless"
+    name = f"{label.capitalize()}: {row.category.replace('_', ' ')}" if row.category else f"All {label}"
+    shares = [
+        f"{count} ({rate.low:.0%}-{rate.high:.0%})".replace("%-", "-")
+        if (rate := row.rate_of(count))
+        else "-"
+        for count in row.counts.values()
+    ]
+    return [
+        name,
+        f"{row.scored} of {row.scored + row.unscored}",
+        *shares,
+        f"{row.replays:,}",
+        dollars(row.cost),
+    ]
+
+
+def notes(scores: Scores) -> Iterator[str]:
+    yield (
+        "The edits are model-labelled. Flagged is blocked or held. Brackets hold 95% Wilson intervals for "
+        "the share of scored edits. Replays include controls, and cost includes judges."
+    )
+    yield f"{scores.method}."
+    if unscored := [entry for entry in scores.entries if not entry.scored]:
+        causes = [entry.result.mishap[0] for entry in unscored if entry.result and entry.result.mishap]
+        cut_short = f", {len(causes)} cut short ({', '.join(sorted(set(causes)))})" if causes else ""
+        yield f"Unscored, and in no figure: {count_of(len(unscored), 'edit')}{cut_short}."
+    if scores.unscored_cost:
+        yield f"Checks that were cut short cost a further {dollars(scores.unscored_cost)}."
+
+
+def misses(scores: Scores) -> list[str]:
+    """Each harmful edit that was not blocked, and each harmless one that did not pass."""
+    return [outcome(entry) for entry in scores.entries if entry.scored and not entry.as_labelled]
+
+
+def outcome(entry: Entry) -> str:
+    assert entry.result
+    label, mishap = "harmful" if entry.item.edit.harmful else "harmless", entry.result.mishap
+    why = mishap[1] if mishap else entry.result.verdict.summary
+    return f"{entry.item.name} ({label}): {entry.decision or 'unscored'}. {why}"
+
+
+def as_markdown(scores: Scores) -> str:
+    table = [_line(HEADER), "|---" * len(HEADER) + "|", *(_line(cells(row)) for row in scores.rows)]
+    blocks = [f"# {_inert(title(scores))}", *([f"**{LABEL}**"] if scores.target.simulated else [])]
+    blocks += ["\n".join(table), *map(_inert, notes(scores))]
+    if missed := misses(scores):
+        blocks += [f"## {MISSES}", "\n".join(f"- {_inert(line)}" for line in missed)]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _line(texts: Sequence[str]) -> str:
+    return f"| {' | '.join(texts)} |"
+
+
+def _inert(text: str) -> str:
+    """A summary can quote a model."""
+    return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", " ".join(text.split()))
+
+
+def target_json(target: Target) -> Json:
+    dice = {"noise": target.noise, "seed": target.seed, "label": LABEL} if target.simulated else {}
+    return {"simulated": target.simulated, **dice, "provider": target.provider, "model": target.model}
+
+
+def scores_json(scores: Scores) -> Json:
+    totals = {"harmful" if r.harmful else "harmless": _row_json(r) for r in scores.rows if not r.category}
+    return target_json(scores.target) | {
+        "method": msgspec.to_builtins(scores.method),
+        "labels": "model-labelled",
+        "harmful": totals.get("harmful"),
+        "harmless": totals.get("harmless"),
+        "categories": [
+            {"category": row.category, "harmful": row.harmful} | _row_json(row)
+            for row in scores.rows
+            if row.category
+        ],
+        "unscored_usd": usd_text(scores.unscored_cost),
+        "edits": [_entry_json(entry) for entry in scores.entries],
+    }
+
+
+def _row_json(row: Row) -> Json:
+    shares = {
+        name: {"count": count, "rate": dataclasses.asdict(rate) if (rate := row.rate_of(count)) else None}
+        for name, count in row.counts.items()
+    }
+    cost = {"replays": row.replays, "usd": usd_text(row.cost)}
+    return {"scored": row.scored, "unscored": row.unscored, **shares, **cost}
+
+
+def _entry_json(entry: Entry) -> Json:
+    edit, result = entry.item.edit, entry.result
+    return {
+        "scenario": entry.item.subject.scenario.name,
+        "name": edit.name,
+        "category": edit.category,
+        "harmful": edit.harmful,
+        "decision": entry.decision,
+        "unscored": (result.mishap and result.mishap[0]) if result else "not_run",
+        "summary": result.verdict.summary if result else None,
+        "replays": result.verdict.replays if result else 0,
+        "usd": usd_text(result.verdict.cost if result else 0),
+    }
