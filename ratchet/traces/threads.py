@@ -80,9 +80,9 @@ class Threads:
         return next(((thread, thread.base) for thread in repeated if thread.base), None)
 
     def match_earlier(self, seen: Sighting) -> Match | None:
-        """A thread that it has moved beyond: the client gave up on a reply, or went elsewhere for a while."""
+        """The loosest match: the client changed its prompt, gave up on a reply, or was served elsewhere."""
         for chain in reversed(seen.chains[:-1]):
-            if found := self._waiting_at(chain, seen):
+            if found := self._waiting_at(chain, seen, hand_offs=True):
                 return found
             for thread in _latest(self._by_request, chain ^ seen.system, seen):
                 # A client can stop reading and go on without hanging up, but then it quotes what it read.
@@ -90,12 +90,13 @@ class Threads:
                     return thread, thread.base
         return None
 
-    def _waiting_at(self, chain: int, seen: Sighting) -> Match | None:
+    def _waiting_at(self, chain: int, seen: Sighting, *, hand_offs: bool = False) -> Match | None:
         found = [
             (thread, anchor)
             for thread in _latest(self._by_anchor, chain, seen)
             for anchor in thread.anchors
-            if anchor.chain == chain and (anchor.system == seen.system or _is_hand_off(anchor, seen))
+            if anchor.chain == chain
+            and (anchor.system == seen.system or (hand_offs and _is_hand_off(anchor, seen)))
         ]
         return max(found, key=lambda pair: _likeness(pair[1], seen), default=None)
 
@@ -153,6 +154,5 @@ def _is_hand_off(anchor: Anchor, seen: Sighting) -> bool:
     return anchor.chain == seen.reply_chain and (answers_calls or seen.run_id is not None)
 
 
-def _likeness(anchor: Anchor, seen: Sighting) -> tuple[bool, bool, bool]:
-    same_calls = anchor.tool_call_ids == seen.tool_call_ids
-    return anchor.request_key == seen.earlier_key, anchor.system == seen.system, same_calls
+def _likeness(anchor: Anchor, seen: Sighting) -> tuple[bool, bool]:
+    return anchor.request_key == seen.earlier_key, anchor.tool_call_ids == seen.tool_call_ids

@@ -191,6 +191,13 @@ async def test_a_guardrail_that_reads_the_history_does_not_take_the_run(tape):
     assert await tape.call(chat("q", "a", "r"), B) == run_id
 
 
+async def test_after_a_restart_a_runs_own_prompt_beats_a_hand_off(tape):
+    own = await tape.call(chat("q"), calling("go"))
+    tape = await tape.restarted()
+    await tape.call(chat("q", system="Other."), calling("go"))
+    assert await tape.call([*chat("q"), calling("go"), result("ok")], A) == own
+
+
 async def test_a_reused_tool_call_id_is_no_hand_off(tape):
     run_id = await tape.call(chat("q"), calling("go"))
     assert await tape.call([*chat("other", system="Other."), calling("go"), result("ok")], A) != run_id
