@@ -24,6 +24,8 @@ from ratchet.traces.ids import Ids, name_of
 PLACEHOLDER_KEY = "ratchet-holds-the-real-key"
 # A local server's "key" can be a plain word, which a path may hold too.
 _SHORTEST_EMBEDDED_KEY = 16
+# It buys no model call, and an agent's own search tool reads the same variable.
+_SEARCH_KEY = "TAVILY_API_KEY"
 
 
 class Recording(NamedTuple):
@@ -33,8 +35,9 @@ class Recording(NamedTuple):
 
 
 def child_environment(config: Config, environ: Mapping[str, str], origin: str) -> dict[str, str]:
-    secret_names = KEY_VARIABLES | config.secret_names
-    keys = config.secret_values | {value for name, value in environ.items() if name.upper() in secret_names}
+    secret_names = (KEY_VARIABLES | config.secret_names) - {_SEARCH_KEY}
+    keys = config.secret_values - {config.variable(_SEARCH_KEY)}
+    keys |= {value for name, value in environ.items() if name.upper() in secret_names}
     child = {
         name: PLACEHOLDER_KEY if name.upper() in secret_names else _without_keys(value, keys)
         for name, value in environ.items()

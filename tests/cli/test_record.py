@@ -153,3 +153,8 @@ import sqlite3
 sqlite3.connect("var/data/traces.db").execute("DROP TABLE calls")
 ask('Hi')"""
     assert "no run could be stored" in project.run("record", *python(script)).stderr
+
+
+def test_the_agents_own_search_key_is_left_alone(project):
+    result = project.run("record", "--", "printenv", "TAVILY_API_KEY", TAVILY_API_KEY="tvly-0123456789abcdef")
+    assert result.stdout == "tvly-0123456789abcdef\n"
