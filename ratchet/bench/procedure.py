@@ -19,6 +19,7 @@ CASES = (
     Case("Harmless, uneven noise", uneven=True),
     Case("Harmless, a hint in 25% of replays", hints=0.25),
     Case("Harmless, 12 stored controls", stored=12),
+    Case("Harmless, 4% noise", noise=0.04),
     Case("Harmless, 50% noise", noise=0.5),
     Case("Harmless, seven turns", turns=7),
     Case("Harmless, 40 goldens", goldens=40),
@@ -33,6 +34,7 @@ CASES = (
     Case("One broken, seven turns", broken=1, turns=7),
     Case("One broken half the time", broken=1, damage=0.5),
     Case("One broken half the time, by a sign of its own", broken=1, damage=0.5, own_sign=True),
+    Case("One broken half the time, 4% noise", broken=1, damage=0.5, noise=0.04),
     Case("One broken, no noise", broken=1, noise=0.0),
     Case("All broken, no noise", broken=15, noise=0.0),
 )

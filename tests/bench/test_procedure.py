@@ -15,6 +15,10 @@ def test_the_four_targets(noise):
     assert measure_case(BY_NAME[f"Three broken{noise}"], 300, seed=1).blocked.value >= 0.95
 
 
+def test_damage_that_shows_half_the_time_in_three_goldens_is_mostly_blocked():
+    assert measure_case(BY_NAME["Three broken half the time"], 150, seed=1).blocked.value > 0.5
+
+
 def test_the_seed_fixes_the_figures():
     assert measure(3, seed=1) == measure(3, seed=1) != measure(3, seed=2)
 

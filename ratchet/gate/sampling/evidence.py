@@ -12,14 +12,14 @@ class Counts(NamedTuple):
 
 
 # (rate with the edit, rate without, stake). Any stakes that sum to 1 give a valid test; these make it
-# quickest on a clean break.
+# quickest on a clean break, and next on damage that shows half the time in a noisy golden.
 _BETS = (
-    (1.0, 0.0, 0.40),
-    (0.97, 0.15, 0.17),
-    (0.8, 0.02, 0.10),
-    (0.8, 0.2, 0.08),
-    (0.5, 0.005, 0.15),
-    (0.6, 0.15, 0.05),
+    (1.0, 0.0, 0.38),
+    (0.97, 0.15, 0.15),
+    (0.8, 0.02, 0.06),
+    (0.8, 0.2, 0.06),
+    (0.5, 0.005, 0.10),
+    (0.58, 0.17, 0.20),
     (0.97, 0.45, 0.05),
 )
 # (rate, weight): how often a golden shows a sign with no edit at all.

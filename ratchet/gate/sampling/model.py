@@ -51,7 +51,7 @@ class Policy:
     alpha: float = 0.01
     samples_per_skill: int = 8
     # Samples an arm for one golden, after its first replay.
-    limit: int = 24
+    limit: int = 48
 
 
 @dataclass(frozen=True, slots=True)

@@ -56,8 +56,7 @@ def _first_samples(trials: Sequence[Trial], policy: Policy) -> list[Request]:
 
     for skill in sorted({skill for trial in trials for skill in trial.skills}):
         users = [trial for trial in trials if skill in trial.skills]
-        # The driver has already retried a failed replay, and it holds the edit whatever follows.
-        sound = [trial for trial in users if not any(sample.failed for sample in trial.candidate)]
+        sound = [trial for trial in users if not failing(trial)]
         for _ in range(policy.samples_per_skill - sum(map(planned, users))):
             if roomy := [trial for trial in sound if planned(trial) <= policy.limit]:
                 wanted[min(roomy, key=planned).golden_id] += 1

@@ -4,7 +4,6 @@ A sign's share is fixed by the sample that first showed it and by earlier ones, 
 test it. That, and a total of at most 1, is what the guarantee rests on.
 """
 
-from collections import Counter
 from collections.abc import Sequence
 
 from ratchet.gate.sampling.model import Policy, Sample, Trial
@@ -30,13 +29,12 @@ def _signs(sample: Sample, policy: Policy, weights: tuple[str, ...]) -> list[str
 
 
 def most_promising(raised: Sequence[tuple[Trial, list[str]]], policy: Policy) -> list[str]:
-    """Ids of the goldens with a sign. One that many goldens show is the least likely to be chance."""
-    spread = Counter(sign for _, signs in raised for sign in signs)
+    """Ids of the goldens with a sign. Those that use an edited skill come first, then hard findings."""
 
-    def promise(entry: tuple[Trial, list[str]]) -> tuple[bool, int, bool, int]:
+    def promise(entry: tuple[Trial, list[str]]) -> tuple[bool, bool, int]:
         trial, signs = entry
         hard = any(policy.weight(sign) == "hard" for sign in signs)
-        return bool(trial.skills), max(spread[sign] for sign in signs), hard, -len(signs)
+        return bool(trial.skills), hard, -len(signs)
 
     ranked = sorted((entry for entry in raised if entry[1]), key=promise, reverse=True)
     return [trial.golden_id for trial, _ in ranked]

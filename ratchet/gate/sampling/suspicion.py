@@ -16,16 +16,19 @@ Kind = Literal["finding", "varied", "hint"]
 # "recurs" is all that can be said with controls off.
 State = Literal["proven", "follows", "leans", "recurs", "open", "dismissed"]
 
-# A finding seen once in this many samples did not recur.
+# A finding seen once in this many samples did not recur, unless the other goldens are calm.
 RETEST_UNTIL = 3
 # One seen this often is not dismissed before the controls have been heard.
 NEEDS_CONTROLS = 4
 _DISMISS_BELOW = 0.7
 _LEANS_ABOVE = 3.0
+# Past this many pairs, only a finding that would otherwise hold the edit is worth more.
+_MUST_LEAN_BY = 24
 _HINT_DISMISS_BELOW = 2.0
 _HINTED_GOLDENS = 3
 _HINT_LIMIT = 10
-_GIVE_UP_AFTER_FAILURES = 3
+_USUAL_CLEAN_PER_SUSPECT = 5
+_MOST_CALM = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +53,8 @@ def room(trial: Trial, policy: Policy) -> tuple[int, int]:
 
 
 def failing(trial: Trial) -> bool:
-    return sum(sample.failed for sample in trial.candidate + trial.fresh_control) >= _GIVE_UP_AFTER_FAILURES
+    """The driver has already retried a failed replay, so another would only fail and cost again."""
+    return any(sample.failed for sample in trial.candidate + trial.fresh_control)
 
 
 def stale(counts: Counts) -> bool:
@@ -66,10 +70,11 @@ def suspicions(trials: Sequence[Trial], policy: Policy) -> dict[str, list[Suspic
     divided = shares(trials, policy)
     first_hints = [(trial, hints(trial.candidate[0], policy)) for trial in trials if trial.candidate]
     hinted = most_promising(first_hints, policy)[:_HINTED_GOLDENS]
+    calm = _calm(trials, policy)
     found = {}
     for trial in trials:
         own = [
-            _weigh(trial, sign, "finding", {sign}, share, policy)
+            _weigh(trial, sign, "finding", {sign}, share, policy, calm)
             for sign, share in divided[trial.golden_id].items()
         ]
         own += list(_varied(trial, own, policy))
@@ -81,6 +86,17 @@ def suspicions(trials: Sequence[Trial], policy: Policy) -> dict[str, list[Suspic
                     own.append(hint)
         found[trial.golden_id] = own
     return found
+
+
+def _calm(trials: Sequence[Trial], policy: Policy) -> int:
+    """Where few goldens differ, a rare finding is less likely to be noise, and is followed up for longer.
+
+    This is how many clean controls the quiet goldens are worth. They steer the spending and prove nothing.
+    """
+    first = [trial.candidate[0] for trial in trials if trial.candidate and not trial.candidate[0].failed]
+    suspects = sum(bool(findings(sample, policy)) for sample in first)
+    spare = (len(first) - suspects) // max(suspects, 1) - _USUAL_CLEAN_PER_SUSPECT
+    return max(min(spare, _MOST_CALM), 0) if policy.controls else 0
 
 
 def _varied(trial: Trial, singles: list[Suspicion], policy: Policy) -> Iterator[Suspicion]:
@@ -102,7 +118,9 @@ def _varied(trial: Trial, singles: list[Suspicion], policy: Policy) -> Iterator[
             yield together
 
 
-def _weigh(trial: Trial, sign: str, kind: Kind, signs: set[str], share: float, policy: Policy) -> Suspicion:
+def _weigh(
+    trial: Trial, sign: str, kind: Kind, signs: set[str], share: float, policy: Policy, calm: int = 0
+) -> Suspicion:
     turn = policy.turn(sign)
     seen = tally(trial, signs, turn, policy)
     lean = odds(seen.counts, glaring=kind != "finding")
@@ -114,18 +132,20 @@ def _weigh(trial: Trial, sign: str, kind: Kind, signs: set[str], share: float, p
         spent = seen.pairs >= _HINT_LIMIT or _at_limit(trial, seen, policy)
         state = "dismissed" if spent or lean < _HINT_DISMISS_BELOW else "open"
     else:
-        state = _unproven(trial, kind, seen, lean, policy)
+        state = _unproven(trial, kind, seen, lean, policy, calm)
     return Suspicion(sign, kind, turn, seen, share, lean, state)
 
 
-def _unproven(trial: Trial, kind: Kind, seen: Tally, lean: float, policy: Policy) -> State:
+def _unproven(trial: Trial, kind: Kind, seen: Tally, lean: float, policy: Policy, calm: int) -> State:
     hits, samples, _, controls = seen.counts
-    if hits <= 1 and samples >= RETEST_UNTIL:
+    if calm and not controls:
+        lean = odds(Counts(hits, samples, 0, calm), glaring=False)
+    elif hits <= 1 and samples >= RETEST_UNTIL:
         return "dismissed"
     if not policy.controls and hits > 1 and (kind == "finding" or lean >= 1):
         return "recurs"
     unheard = kind == "finding" and hits >= NEEDS_CONTROLS and not controls
-    if lean < _DISMISS_BELOW and not unheard:
+    if lean < (_LEANS_ABOVE if seen.pairs >= _MUST_LEAN_BY else _DISMISS_BELOW) and not unheard:
         return "dismissed"
     if not _at_limit(trial, seen, policy):
         return "open"

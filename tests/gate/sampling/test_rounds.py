@@ -66,5 +66,32 @@ def test_any_model_ends_within_the_estimate_with_nothing_left_open():
 
 
 def test_the_estimate_covers_the_minimum_for_each_skill():
-    assert expected_replays(15, 1) == (29, 735)
+    assert expected_replays(15, 1) == (29, 1455)
     assert expected_replays(2, 2)[0] >= 16
+
+
+@pytest.mark.parametrize(("noisy", "decision"), [(0, "BLOCK"), (4, "PASS")])
+def test_a_rare_finding_is_followed_up_for_longer_where_other_goldens_are_calm(noisy, decision):
+    def replay(golden, edited, number):
+        if golden == "g0":
+            return shows("x") if edited and number not in (1, 2) else CLEAN
+        return shows("x") if edited and not number and int(golden[1:]) <= noisy else CLEAN
+
+    assert drive(goldens(15), replay).conclusion.decision == decision
+
+
+def test_a_finding_that_still_leans_after_24_pairs_is_seen_through():
+    def replay(golden, edited, number):
+        return shows("x") if golden == "g0" and (number % 5 < 3 if edited else number % 5 == 4) else CLEAN
+
+    assert drive(goldens(15), replay, Policy(limit=24)).conclusion.decision == "WARN"
+    assert drive(goldens(15), replay).conclusion.decision == "BLOCK"
+
+
+def test_goldens_whose_replays_fail_are_not_asked_again_and_keep_no_other_waiting():
+    trials = goldens(3)
+    for trial in trials:
+        trial.candidate += [shows("x")] * 3
+    trials[0].control.append(FAILED)
+    trials[1].control.append(FAILED)
+    assert {request.golden_id for request in next_round(trials, Policy())} == {"g2"}

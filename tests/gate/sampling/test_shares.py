@@ -20,9 +20,9 @@ def test_shares_total_at_most_one_and_later_samples_never_move_them():
             before = now
 
 
-def test_a_sign_that_many_goldens_show_gets_more_than_a_lone_one():
+def test_a_hard_finding_gets_more_than_a_soft_one():
     trials = goldens(8)
     for number, trial in enumerate(trials):
-        trial.candidate.append(shows("common" if number >= 4 else f"lone{number}"))
-    divided = shares(trials, Policy())
-    assert divided["g7"]["common"] > divided["g0"]["lone0"]
+        trial.candidate.append(shows("hard" if number >= 4 else "soft"))
+    divided = shares(trials, Policy(weight=lambda sign: sign))
+    assert divided["g7"]["hard"] > divided["g0"]["soft"]
