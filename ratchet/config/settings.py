@@ -86,6 +86,12 @@ class Settings(BaseSettings):
     ratchet_replay_timeout_s: Count = 600
     ratchet_replay_retry_once: bool = True
 
+    # Dask
+    ratchet_dask_scheduler: str | None = None
+    ratchet_dask_tls_ca: Path | None = None
+    ratchet_dask_tls_cert: Path | None = None
+    ratchet_dask_tls_key: Path | None = None
+
     # Nebius Serverless Jobs
     nebius_api_key: SecretStr | None = None
     nebius_project_id: str | None = None

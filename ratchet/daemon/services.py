@@ -58,14 +58,17 @@ class Services(AsyncExitStack):
         return self._router
 
     async def runner(self) -> Runner:
-        from ratchet.replay.runner.local import LocalRunner
-        from ratchet.replay.support import require_supported
+        """Fails at once when the runner, or this machine's sandbox, cannot be used."""
+        from ratchet.replay.runner.choose import runner_for
+        from ratchet.replay.runner.signals import cancelled_by_sigterm
 
         if not self._runner:
-            require_supported(self.settings)
-            self._runner = runner = LocalRunner(self.config)
-            self.push_async_callback(runner.close)
-            await runner.start()
+            runner = runner_for(self.config)
+            self.enter_context(cancelled_by_sigterm())
+            self.push_async_callback(runner.aclose)
+            # The process sandbox cannot be unavailable, so the usual check does not wait for its worker.
+            await runner.open(prove=self.settings.ratchet_sandbox != "process")
+            self._runner = runner
         return self._runner
 
     async def pipeline(self, *, command: str | None = None) -> Pipeline:

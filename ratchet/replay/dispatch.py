@@ -5,24 +5,29 @@ import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import structlog
 from msgspec.structs import replace
 
 from ratchet.config.load import Config
 from ratchet.config.money import dollars
 from ratchet.ledger.entries import Claim, Reservation, Settlement, forfeited, released
 from ratchet.ledger.ledger import Ledger
-from ratchet.ledger.report import room_for
+from ratchet.ledger.refusal import ledger_error
 from ratchet.replay.batch import Batch, Failure, Job, Played, Script
 from ratchet.replay.pricing import Price
-from ratchet.replay.runner.base import Runner, WorkerLostError
+from ratchet.replay.runner.allowance import Cost, Sizing, rooms_for, size_batch
+from ratchet.replay.runner.base import Runner
+from ratchet.replay.runner.handle import Party, Worker
+from ratchet.replay.runner.link import WorkerLostError
 from ratchet.skills.skillset import SkillSet
 from ratchet.wire.errors import ApiError
 
-_BATCHES_AT_ONCE = 3
-# Time for a worker to start, and to report after its own timeout.
+# Time for a batch to reach its worker, and for the worker to report after its own timeout.
 _GRACE_S = 60
-# How many times its likely cost a batch is allowed, on the first attempt and on the second.
-_MARGINS = (3, 12)
+# Another process sends no signal when it gives an allowance back.
+_POLL_S = 0.05
+
+log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,15 @@ class Order:
     skills: SkillSet
     price: Price
     turns: tuple[int, ...] | None = None
+
+
+@dataclass
+class _Ticket:
+    order: Order
+    result: Played | None = None
+    # Each earns one more attempt.
+    crashed: bool = False
+    ran_out: bool = False
 
 
 class Dispatcher:
@@ -44,93 +58,112 @@ class Dispatcher:
         self._runner = runner
         self._payer = payer
         self._on_played = on_played
-        self._lanes = asyncio.Semaphore(_BATCHES_AT_ONCE)
+        self._party = Party()
+        self._lanes = asyncio.Semaphore(runner.width)
         self._reserving = asyncio.Lock()
-        self._running = 0
-        self._one_ended = asyncio.Event()
         self.spent = 0
         self.played = 0
         # Why nothing more will be replayed.
         self.halted: Failure | None = None
 
     async def play(self, orders: Sequence[Order]) -> list[Played]:
-        """One result for each order, in order."""
-        results: dict[int, Played] = {}
-        size, by_model = self._config.settings.ratchet_batch_size, dict[str, list[int]]()
-        for number, order in enumerate(orders):
-            by_model.setdefault(order.script.model, []).append(number)
+        """One result for each order, in order. Raises UserError when workers are not set up to run."""
+        tickets = [_Ticket(order) for order in orders]
+        size, by_model = self._config.settings.ratchet_batch_size, dict[str, list[_Ticket]]()
+        for ticket in tickets:
+            by_model.setdefault(ticket.order.script.model, []).append(ticket)
         groups = [each[at : at + size] for each in by_model.values() for at in range(0, len(each), size)]
-        batches = asyncio.gather(
-            *(self._see_through({n: orders[n] for n in group}, results) for group in groups)
-        )
+        batches = asyncio.gather(*map(self._see_through, groups), return_exceptions=True)
         try:
-            await asyncio.shield(batches)
+            errors = await asyncio.shield(batches)
         except asyncio.CancelledError:
-            self.halted = Failure("stopped", "The check was stopped.")
-            self._runner.stop()
+            log.info("stopping once the calls in flight have settled")
+            self._stop()
             await batches
             raise
-        return [results[number] for number in range(len(orders))]
+        if error := next(filter(None, errors), None):
+            raise error
+        return [t.result or Played("", number, failure=self.halted) for number, t in enumerate(tickets)]
 
-    async def _see_through(self, orders: dict[int, Order], results: dict[int, Played]) -> None:
-        again = {"allowance", "crash"} if self._config.settings.ratchet_replay_retry_once else {"allowance"}
+    def _stop(self) -> None:
+        self.halted = self.halted or Failure("stopped", "The check was stopped.")
+        self._runner.stop(self._party)
+
+    async def _see_through(self, tickets: list[_Ticket]) -> None:
         async with self._lanes:
-            for margin in _MARGINS:
-                played = await self._attempt(list(orders.values()), margin)
-                results.update(zip(orders, played, strict=True))
-                failures = {number: failure for number in orders if (failure := results[number].failure)}
-                for failure in failures.values():
-                    if failure.kind == "upstream" or (failure.kind == "cap" and margin == _MARGINS[-1]):
-                        self.halted = self.halted or failure
-                orders = {n: orders[n] for n, failure in failures.items() if failure.kind in (*again, "cap")}
-                if self.halted or not orders:
-                    break
+            try:
+                while tickets and not self.halted:
+                    await self._attempt(tickets)
+                    tickets = [ticket for ticket in tickets if not ticket.result]
+            except Exception:
+                self._stop()
+                raise
 
-    async def _attempt(self, orders: list[Order], margin: int) -> list[Played]:
-        likely = sum(order.price.of(order.turns) for order in orders)
-        worst = max(order.price.worst_call for order in orders)
-        wanted = margin * likely + max(margin // 2, len(orders)) * worst
-        allowance = await self._reserve(orders[0].script.model, likely, worst, wanted)
-        if isinstance(allowance, Failure):
-            return [Played("", number, failure=allowance) for number in range(len(orders))]
+    async def _attempt(self, tickets: list[_Ticket]) -> None:
+        """Plays as many as the caps have room for. Money is reserved only once a worker is ready."""
         try:
-            played = await self._run(orders, allowance)
-        finally:
-            self._running -= 1
-            self._one_ended.set()
-        if allowance.amount == wanted:
-            return played
-        left = f"Only {dollars(allowance.amount)} could be reserved for replays, and it ran out."
-        capped = Failure("cap", f"A spending cap was reached. {left} See `ratchet spend`.")
-        return [
-            replace(p, failure=capped) if p.failure and p.failure.kind == "allowance" else p for p in played
-        ]
+            async with self._runner.worker(self._party) as worker:
+                if not (reserved := await self._reserve(tickets)):
+                    return
+                sizing, allowance = reserved
+                tickets = tickets[: sizing.replays]
+                results = await self._run(worker, [ticket.order for ticket in tickets], allowance)
+        except WorkerLostError as error:
+            failure = Failure("crash", str(error))
+            for number, ticket in enumerate(tickets):
+                self._note(ticket, Played("", number, failure=failure))
+            if any(ticket.result for ticket in tickets):
+                # Every other batch would wait as long, to fail in the same way.
+                self.halted = self.halted or failure
+                self._stop()
+            return
+        for ticket, played in zip(tickets, results, strict=True):
+            if played.failure and played.failure.kind == "allowance" and allowance.amount < sizing.ample:
+                left = f"Only {dollars(allowance.amount)} could be reserved for replays, and it ran out."
+                capped = Failure("cap", f"A spending cap was reached. {left} See `ratchet spend`.")
+                played = replace(played, failure=capped)
+            self._note(ticket, played)
 
-    async def _reserve(self, model: str, likely: int, worst: int, wanted: int) -> Reservation | Failure:
+    def _note(self, ticket: _Ticket, played: Played) -> None:
+        kind = played.failure and played.failure.kind
+        may_retry = self._config.settings.ratchet_replay_retry_once and not self.halted
+        if kind == "crash" and may_retry and not ticket.crashed:
+            ticket.crashed = True
+        elif kind in ("allowance", "cap") and not ticket.ran_out:
+            ticket.ran_out = True
+        else:
+            ticket.result = played
+            if kind in ("upstream", "cap"):
+                self.halted = self.halted or played.failure
+
+    async def _reserve(self, tickets: list[_Ticket]) -> tuple[Sizing, Reservation] | None:
+        orders, ran_out = [ticket.order for ticket in tickets], tickets[0].ran_out
+        costs = [Cost(order.price.of(order.turns), order.price.worst_call) for order in orders]
         lifetime_s = self._config.settings.ratchet_replay_timeout_s + 2 * _GRACE_S
-        claim = replace(self._payer, model=model, replay=True, lifetime_s=lifetime_s, at_least=worst)
-        enough = min(wanted, 2 * likely + worst)
+        claim = replace(self._payer, model=orders[0].script.model, replay=True, lifetime_s=lifetime_s)
         async with self._reserving:
             while not self.halted:
-                self._one_ended.clear()
                 await self._ledger.flush()
-                room = await room_for(self._ledger, claim)
-                if self._running and room is not None and room < 2 * enough:
-                    # This check's other batches will give back what they do not use.
-                    await self._one_ended.wait()
-                    continue
-                # Half of what is left stays for live agents, unless the batch cannot run without it.
-                amount = wanted if room is None else min(wanted, max(enough, room // 2))
-                try:
-                    allowance = await self._ledger.reserve(replace(claim, amount=amount))
-                except ApiError as error:
-                    self.halted = Failure("cap" if error.status == 429 else "crash", error.message)
-                else:
-                    self._running += 1
-                    return allowance
-        return self.halted
+                if sizing := size_batch(costs, await rooms_for(self._ledger, claim), ran_out=ran_out):
+                    sized = replace(claim, amount=sizing.amount, at_least=sizing.at_least)
+                    try:
+                        return sizing, await self._ledger.reserve(sized, lambda: bool(self.halted))
+                    except ApiError as error:
+                        if not await self._was_outrun(error, claim):
+                            capped = error.status == 429
+                            self.halted = self.halted or Failure("cap" if capped else "crash", error.message)
+                elif self._ledger.failure:
+                    # Allowances that cannot be settled never come back.
+                    self.halted = Failure("crash", ledger_error(self._ledger.failure).message)
+                await asyncio.sleep(_POLL_S)
+                await self._ledger.sweep()
+        return None
 
-    async def _run(self, orders: list[Order], allowance: Reservation) -> list[Played]:
+    async def _was_outrun(self, error: ApiError, claim: Claim) -> bool:
+        """Another check took the room between the look and the reservation."""
+        return error.code == "budget_busy" and any(r.lent for r in await rooms_for(self._ledger, claim))
+
+    async def _run(self, worker: Worker, orders: list[Order], allowance: Reservation) -> list[Played]:
         played: dict[int, Played] = {}
         settlement, failure = released(allowance), Failure("crash", "The worker gave no result for a replay.")
 
@@ -141,18 +174,26 @@ class Dispatcher:
                 self._on_played()
 
         try:
-            if self.halted:
-                failure = self.halted
-            elif await self._ledger.claim_once(allowance):
+            batch = self._batch(orders, allowance)
+            claimed = await self._ledger.claim_once(allowance)
+            if self.halted or worker.ending or not claimed:
+                why = worker.ending or "The allowance lapsed before a worker could claim it."
+                failure = self.halted or Failure("crash", str(why))
+            else:
                 settlement = forfeited(allowance)
-                batch = self._batch(orders, allowance)
                 async with asyncio.timeout(batch.timeout_s + _GRACE_S):
-                    spent = await self._runner.run(batch, on_played)
+                    spent = await worker.run(batch, on_played)
                 tokens = spent.input_tokens, spent.output_tokens
                 settlement = Settlement(allowance.id, spent.amount, "usage", spent.estimated, *tokens)
+        except ApiError as error:
+            failure = Failure("crash", error.message)
         except (WorkerLostError, TimeoutError) as error:
-            charged = f"Its allowance of {dollars(allowance.amount)} was charged."
-            failure = Failure("crash", f"{str(error) or 'The worker stopped answering.'} {charged}")
+            # What it reported before it was lost may already be an overrun.
+            amount = max(allowance.amount, sum(result.cost for result in played.values()))
+            settlement = forfeited(replace(allowance, amount=amount))
+            why = str(error) or "The worker ran past RATCHET_REPLAY_TIMEOUT_S."
+            failure = Failure("crash", f"{why} Its allowance of {dollars(amount)} was charged.")
+            log.warning(failure.detail)
         finally:
             self._ledger.settle(settlement)
             self.spent += settlement.amount

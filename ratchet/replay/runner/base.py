@@ -1,21 +1,139 @@
-"""What the dispatcher needs of a runner."""
+"""Keeps workers at one site. Each takes batch after batch, so that a check pays for its start only once."""
 
-from collections.abc import Callable
-from typing import Protocol
+import asyncio
+import contextlib
+import itertools
+from collections.abc import AsyncIterator
 
-from ratchet.replay.batch import Batch, Played, Spent
+from ratchet.config.errors import UserError
+from ratchet.config.load import Config
+from ratchet.replay.runner.boot import boot_for
+from ratchet.replay.runner.handle import Party, Worker
+from ratchet.replay.runner.link import BEATS_PER_SILENCE, SILENCE_S, Site, WorkerLostError
+from ratchet.replay.runner.protocol import line_of
 
 
-class WorkerLostError(Exception):
-    """The worker never said what it spent."""
+class Runner:
+    def __init__(self, config: Config, site: Site, silence_s: float = SILENCE_S) -> None:
+        self._config = config
+        self._site = site
+        self._silence_s = silence_s
+        self._numbers = itertools.count()
+        self._workers: list[Worker] = []
+        # Those that have neither become ready nor had their failure reported.
+        self._starting: list[Worker] = []
+        self._waiters: list[asyncio.Future[None]] = []
+        self._wanted = 0
 
+    @property
+    def is_remote(self) -> bool:
+        """Whether batches leave this machine, and so must hold stand-ins for personal data."""
+        return self._site.is_remote
 
-class Runner(Protocol):
-    async def run(self, batch: Batch, on_played: Callable[[Played], None]) -> Spent:
-        """Raises WorkerLostError. A worker whose batch is cancelled is lost too."""
+    @property
+    def width(self) -> int:
+        """How many batches one party should run at once."""
+        return self._site.batches_per_worker * (self._site.most_workers or 1)
 
-    def stop(self) -> None:
-        """Workers start no more calls, finish those in flight, and report."""
+    async def open(self, *, prove: bool = False) -> str:
+        """Describes the site. Raises UserError if it cannot be used. `prove` waits for a local worker.
 
-    async def close(self) -> None:
-        """Leaves no worker behind."""
+        A remote worker costs money or a slot in a cluster, so none starts until a batch needs it.
+        """
+        description = await self._site.open()
+        if self.is_remote:
+            return description
+        # It loads while the check is being planned.
+        await self._start_worker().opened.wait()
+        if prove:
+            try:
+                async with self.worker(Party()):
+                    return f"{description} A worker started."
+            except WorkerLostError as error:
+                raise UserError(str(error)) from None
+        return description
+
+    @contextlib.asynccontextmanager
+    async def worker(self, party: Party) -> AsyncIterator[Worker]:
+        """A worker that is ready for a batch. Raises WorkerLostError or UserError."""
+        self._wanted += 1
+        try:
+            worker = await self._find(party)
+        finally:
+            self._wanted -= 1
+        worker.party, worker.users = party, worker.users + 1
+        try:
+            yield worker
+        finally:
+            worker.users -= 1
+            if worker.retiring and not worker.users:
+                worker.end(WorkerLostError("The worker has retired."))
+            self._wake()
+
+    def stop(self, party: Party) -> None:
+        """The party's workers start no more calls, finish those in flight, and report."""
+        party.stopped = True
+        for worker in self._workers:
+            if worker.users and worker.party is party:
+                worker.stop()
+        self._wake()
+
+    async def aclose(self) -> None:
+        for worker in self._workers:
+            worker.end(WorkerLostError("The runner was closed."))
+        try:
+            await asyncio.gather(*(worker.life for worker in self._workers))
+        finally:
+            await self._site.close()
+
+    async def _find(self, party: Party) -> Worker:
+        site, loop = self._site, asyncio.get_running_loop()
+        wait_s = self._config.settings.ratchet_jobs_submit_wait_s
+        deadline = loop.time() + wait_s
+        while not party.stopped:
+            self._workers = [worker for worker in self._workers if not worker.life.done()]
+            self._starting = [worker for worker in self._starting if not worker.ready]
+            if free := [worker for worker in self._workers if self._is_free(worker, party)]:
+                return max(free, key=lambda worker: worker.users)
+            if failed := next((worker for worker in self._starting if worker.ending), None):
+                self._starting.remove(failed)
+                assert failed.ending
+                self._wake()
+                raise failed.ending
+            has_slot = site.most_workers is None or len(self._workers) < site.most_workers
+            if has_slot and len(self._starting) * site.batches_per_worker < self._wanted:
+                self._start_worker()
+            # A worker that is starting has limits of its own, and one that is ending frees its slot soon.
+            held_up = not self._starting and not any(w.ending or w.party is party for w in self._workers)
+            if held_up and loop.time() >= deadline:
+                raise WorkerLostError(
+                    f"No worker came free in {wait_s:g} s. "
+                    "Raise RATCHET_JOBS_MAX_CONCURRENT or RATCHET_JOBS_SUBMIT_WAIT_S."
+                )
+            self._waiters.append(change := loop.create_future())
+            await asyncio.wait([change], timeout=deadline - loop.time() if held_up else None)
+        raise WorkerLostError("The check was stopped.")
+
+    def _is_free(self, worker: Worker, party: Party) -> bool:
+        if not worker.ready or worker.ending:
+            return False
+        if worker.retiring and not worker.users:
+            worker.end(WorkerLostError("The worker has retired."))
+        has_room = worker.party is party and worker.users < self._site.batches_per_worker
+        return not worker.retiring and (has_room or not worker.users)
+
+    def _start_worker(self) -> Worker:
+        boot = boot_for(
+            self._config,
+            shares_files=self._site.shares_files,
+            number=next(self._numbers),
+            beat_s=self._silence_s / BEATS_PER_SILENCE,
+        )
+        worker = Worker(self._site.link(), line_of(boot), self._silence_s, self._wake)
+        self._workers.append(worker)
+        self._starting.append(worker)
+        return worker
+
+    def _wake(self) -> None:
+        while self._waiters:
+            self._waiters.pop(0).set_result(None)

@@ -1,119 +1,100 @@
-"""The local runner: one worker subprocess that takes batch after batch, so that it starts only once."""
+"""A worker as a subprocess. Dask tasks and Nebius jobs start theirs this way too."""
 
 import asyncio
 import contextlib
-import shutil
+import os
+import signal
 import sys
-import tempfile
-from collections.abc import Callable
+from collections.abc import Mapping
 
-import msgspec
-from msgspec import Struct
+from ratchet.replay.runner.link import MAX_LINE_BYTES, WorkerLostError
+from ratchet.replay.sandbox.child import despite_cancelling
+from ratchet.replay.sandbox.scratch import sweep_scratch
 
-from ratchet.config.load import Config
-from ratchet.replay.batch import Batch, Played, Spent
-from ratchet.replay.runner.base import WorkerLostError
-from ratchet.wire.jsonio import dumps, loads
-
-_MAX_LINE_BYTES = 2**30
+# For a worker to take its sandboxes down, once its input has ended.
+LEAVING_S = 10.0
 
 
-class Boot(Struct):
-    """The worker's first line. Keys travel here, and not in arguments that other users can see."""
+class ProcessLink:
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self._environment = environment
+        self._process: asyncio.subprocess.Process | None = None
+        self._has_spoken = False
 
-    root: str
-    variables: dict[str, str]
-    scratch: str
-
-
-class _Worker:
-    def __init__(self, process: asyncio.subprocess.Process, scratch: str) -> None:
-        self._process = process
-        self._scratch = scratch
-        self._open: dict[str, tuple[Callable[[Played], None], asyncio.Future[Spent]]] = {}
-        self.reading = asyncio.create_task(self._read())
-
-    def send(self, value: Boot | Batch) -> None:
-        assert self._process.stdin
-        if not self._process.stdin.is_closing():
-            self._process.stdin.write(dumps(value) + b"\n")
-
-    async def run(self, batch: Batch, on_played: Callable[[Played], None]) -> Spent:
-        spent: asyncio.Future[Spent] = asyncio.get_running_loop().create_future()
-        self._open[batch.id] = on_played, spent
+    async def open(self, boot: bytes) -> None:
         try:
-            self.send(batch)
-            return await spent
-        except asyncio.CancelledError:
-            self.kill()
-            raise
-        finally:
-            del self._open[batch.id]
+            await despite_cancelling(self._start())
+        except OSError as error:
+            raise WorkerLostError(f"The worker could not be started: {error.strerror}.") from None
+        # Keys travel here, and not in arguments or variables that other programs can read.
+        self.send(boot)
 
-    async def _read(self) -> None:
-        assert self._process.stdout
-        with contextlib.suppress(ValueError, KeyError):
-            async for line in self._process.stdout:
-                message = msgspec.convert(loads(line), Played | Spent)
-                on_played, spent = self._open[message.batch]
-                if isinstance(message, Played):
-                    on_played(message)
-                elif not spent.done():
-                    spent.set_result(message)
-        self.kill()
-        status = await self._process.wait()
-        shutil.rmtree(self._scratch, ignore_errors=True)
-        for _, spent in self._open.values():
-            if not spent.done():
-                spent.set_exception(WorkerLostError(f"The worker died with status {status}."))
+    async def _start(self) -> None:
+        self._process = await asyncio.create_subprocess_exec(
+            # -P keeps the user's folder off the import path.
+            *(sys.executable, "-P", "-m", "ratchet.replay.worker"),
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            env=self._environment,
+            limit=MAX_LINE_BYTES,
+            # Out of Ctrl-C's reach: the check tells it to stop, and waits to hear what it spent.
+            start_new_session=True,
+        )
 
-    def stop(self) -> None:
-        assert self._process.stdin
-        self._process.stdin.close()
+    def send(self, line: bytes) -> None:
+        assert self._process and self._process.stdin
+        if not self._process.stdin.is_closing():
+            self._process.stdin.write(line)
 
-    def kill(self) -> None:
-        with contextlib.suppress(ProcessLookupError):
-            self._process.kill()
-
-
-class LocalRunner:
-    def __init__(self, config: Config) -> None:
-        variables = {name: variable.value for name, variable in config.variables.items()}
-        if config.settings.ratchet_config:
-            variables["RATCHET_CONFIG"] = str(config.settings.ratchet_config)
-        if config.settings.ratchet_tf_proxy_upstream:
-            variables["NEBIUS_TF_BASE_URL"] = config.settings.ratchet_tf_proxy_upstream
-        self._root = str(config.root)
-        self._variables = variables
-        self._worker: _Worker | None = None
-        self._starting = asyncio.Lock()
-
-    async def start(self) -> _Worker:
-        """Worth calling early, so that the worker loads while the check is being planned."""
-        async with self._starting:
-            if self._worker is None or self._worker.reading.done():
-                process = await asyncio.create_subprocess_exec(
-                    # -P keeps the user's folder off the import path.
-                    *(sys.executable, "-P", "-m", "ratchet.replay.worker"),
-                    stdin=asyncio.subprocess.PIPE,
-                    stdout=asyncio.subprocess.PIPE,
-                    limit=_MAX_LINE_BYTES,
-                    # Out of Ctrl-C's reach: the check tells it to stop, and waits to hear what it spent.
-                    start_new_session=True,
-                )
-                scratch = tempfile.mkdtemp(prefix="ratchet-worker-")
-                self._worker = _Worker(process, scratch)
-                self._worker.send(Boot(self._root, self._variables, scratch))
-            return self._worker
-
-    async def run(self, batch: Batch, on_played: Callable[[Played], None]) -> Spent:
-        return await (await self.start()).run(batch, on_played)
-
-    def stop(self) -> None:
-        if self._worker:
-            self._worker.stop()
+    async def receive(self) -> bytes:
+        assert self._process and self._process.stdout
+        try:
+            line = await self._process.stdout.readline()
+        except ValueError:
+            raise WorkerLostError("The worker sent a result that is too large.") from None
+        if not line.endswith(b"\n"):
+            raise WorkerLostError(f"The worker died with status {await self._process.wait()}.")
+        self._has_spoken = True
+        return line
 
     async def close(self) -> None:
-        if self._worker:
-            self._worker.kill()
-            await self._worker.reading
+        if not (process := self._process):
+            return
+        assert process.stdin and process.stdout
+        process.stdin.close()
+        try:
+            # One that is still loading has made nothing yet.
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(LEAVING_S if self._has_spoken else 0):
+                    await _drain(process.stdout)
+                    await process.wait()
+        finally:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+        await _drain(process.stdout)
+        if await process.wait():
+            sweep_scratch()
+
+
+async def _drain(stream: asyncio.StreamReader) -> None:
+    while await stream.read(2**16):
+        pass
+
+
+class LocalSite:
+    is_remote = False
+    shares_files = True
+    batches_per_worker = 3
+    most_workers: int | None = None
+
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self._environment = environment
+
+    async def open(self) -> str:
+        return "A subprocess on this machine."
+
+    def link(self) -> ProcessLink:
+        return ProcessLink(self._environment)
+
+    async def close(self) -> None:
+        pass

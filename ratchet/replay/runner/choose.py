@@ -1,0 +1,46 @@
+"""The configured runner. A missing one never falls back to another."""
+
+import contextlib
+
+from ratchet.config.errors import UserError
+from ratchet.config.load import Config
+from ratchet.replay.runner.base import Runner
+from ratchet.replay.runner.boot import machine_environment
+from ratchet.replay.runner.link import SILENCE_S, Site
+from ratchet.replay.runner.local import LocalSite
+from ratchet.replay.sandbox.choose import sandbox_for
+
+
+def runner_for(config: Config, silence_s: float = SILENCE_S) -> Runner:
+    if config.settings.ratchet_sandbox == "process":
+        # Where this one is refused, it is refused on every machine.
+        sandbox_for(config)
+    return Runner(config, _site(config, silence_s), silence_s)
+
+
+def _site(config: Config, silence_s: float) -> Site:
+    name = config.settings.ratchet_job_runner
+    if name == "local" and config.settings.ratchet_local_runner_mode == "process":
+        return LocalSite(machine_environment(config))
+    if name == "local":
+        from ratchet.replay.runner.container import ContainerSite
+
+        return ContainerSite(config)
+    try:
+        if name == "dask":
+            from ratchet.replay.runner.dask.site import DaskSite
+
+            return DaskSite(config, silence_s)
+        from ratchet.replay.runner.nebius.site import NebiusSite
+
+        return NebiusSite(config, silence_s)
+    except ImportError:
+        raise UserError(
+            f"RATCHET_JOB_RUNNER={name} needs the {name} extra: pip install 'ratchet-ci[{name}]'"
+        ) from None
+
+
+async def check_runner(config: Config) -> str:
+    """Describes the runner, for doctor. Raises UserError with the remedy. It spends nothing."""
+    async with contextlib.aclosing(runner_for(config)) as runner:
+        return await runner.open(prove=True)

@@ -1,0 +1,1 @@
+"""Workers as tasks on a Dask cluster."""
