@@ -9,8 +9,19 @@ from ratchet.replay.sandbox.base import Sandbox
 
 def sandbox_for(config: Config, image: str | None = None) -> Sandbox:
     settings = config.settings
-    if settings.ratchet_sandbox != "process":
-        raise UserError(f"This version has no {settings.ratchet_sandbox} sandbox.")
+    image = image or settings.ratchet_worker_image
+    if settings.ratchet_sandbox == "bwrap":
+        from ratchet.replay.sandbox.bwrap import BwrapSandbox
+
+        return BwrapSandbox(hidden_paths(config))
+    if settings.ratchet_sandbox == "docker":
+        from ratchet.replay.sandbox.docker import DockerSandbox
+
+        return DockerSandbox(image, hidden_paths(config))
+    if settings.ratchet_sandbox == "openshell":
+        from ratchet.replay.sandbox.openshell import OpenShellSandbox
+
+        return OpenShellSandbox(image, config.variable("RATCHET_OPENSHELL_BIND") or "127.0.0.1")
     _refuse_process(config)
     from ratchet.replay.sandbox.process import ProcessSandbox
 

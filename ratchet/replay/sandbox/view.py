@@ -1,0 +1,136 @@
+"""Which host files a walled sandbox sees, and which of them are masked."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from ratchet.config.errors import UserError
+from ratchet.replay.sandbox.protocol import Layout, Route
+
+ROOT = "/sandbox"
+SHARED = "/run/ratchet"
+WRITABLE = (ROOT, "/tmp", "/dev/shm")
+NOBODY = 65534
+SYSTEM = tuple(Path("/", name) for name in ("usr", "bin", "sbin", "lib", "lib32", "lib64"))
+
+_RESERVED = tuple(map(Path, (ROOT, "/proc", "/sys", "/dev", "/run", "/var/run")))
+_MAX_MASKS = 500
+
+
+class Mount(NamedTuple):
+    source: Path
+    target: Path
+
+
+class View(NamedTuple):
+    mounts: list[Mount]
+    # Places inside that show as an empty folder or an empty file.
+    masked_folders: list[Path]
+    masked_files: list[Path]
+
+
+def walled_layout(rlimits: dict[str, int], oom_counters: Sequence[str] = ()) -> Layout:
+    routes: list[Route] = [(f"{SHARED}/{name}.sock", b"") for name in ("model", "tools")]
+    return Layout(ROOT, routes, rlimits, WRITABLE, oom_counters)
+
+
+def agent_ids() -> tuple[int, int]:
+    return (os.geteuid(), os.getegid()) if os.geteuid() else (NOBODY, NOBODY)
+
+
+def plan_view(read_only: Sequence[Path], hidden: Sequence[Path], system: Sequence[Mount] = ()) -> View:
+    """`system` is what the back end mounts of its own accord. It is masked too, but not searched."""
+    secrets = [path.resolve() for path in hidden]
+    wanted = set()
+    for path in read_only:
+        given, real = Path(os.path.normpath(path.absolute())), path.resolve()
+        # The sandbox has its own /usr and /lib, which another's must not cover.
+        if real not in SYSTEM and given not in SYSTEM:
+            _check(given, real, secrets)
+            wanted |= {Mount(real, real), Mount(real, given)}
+    mounts = list(system)
+    for mount in sorted(wanted, key=lambda each: each.target):
+        if not any(mount.target.is_relative_to(outer.target) for outer in mounts):
+            mounts.append(mount)
+    found = {each for source in {mount.source for mount in wanted} for each in _unfit(source)}
+    masked = _outermost(found | {path for path in secrets if path.exists()})
+    view = View(mounts, [], [])
+    for path in masked:
+        for source, target in mounts:
+            if path.is_relative_to(source):
+                masks = view.masked_folders if path.is_dir() else view.masked_files
+                masks.append(target / path.relative_to(source))
+    if len(view.masked_files) > _MAX_MASKS:
+        raise UserError(
+            f"The agent's folders hold over {_MAX_MASKS} sockets, pipes and .env files, such as "
+            f"{view.masked_files[0]}. Give the sandbox narrower folders."
+        )
+    return view
+
+
+def _check(given: Path, real: Path, secrets: Sequence[Path]) -> None:
+    refusal = f"{given} cannot be shown to the agent:"
+    if not (real.is_dir() or real.is_file()):
+        raise UserError(f"{refusal} there is no such file or folder.")
+    if inside := next((secret for secret in secrets if real.is_relative_to(secret)), None):
+        raise UserError(f"{refusal} {inside} is private to Ratchet. Keep the agent's files elsewhere.")
+    for path in (given, real):
+        own = any(path.is_relative_to(each) or each.is_relative_to(path) for each in _RESERVED)
+        if own or path in (Path("/tmp"), Path("/etc")):
+            raise UserError(f"{refusal} the sandbox has its own. Name the agent's folders alone.")
+    needed, status = 0o005 if real.is_dir() else 0o004, real.stat()
+    if not os.geteuid() and status.st_uid != NOBODY and status.st_mode & needed != needed:
+        raise UserError(
+            f"{refusal} under root the agent runs as `nobody`, who may not read it. Run: chmod o+rX {real}"
+        )
+
+
+def _unfit(top: Path) -> Iterator[Path]:
+    """A read-only mount still lets its sockets and pipes be used, and any .env file may hold a key."""
+    folders = [str(top)] if top.is_dir() else []
+    while folders:
+        try:
+            entries = list(os.scandir(folder := folders.pop()))
+        except PermissionError:
+            yield Path(folder)
+            continue
+        except OSError:
+            continue
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                folders.append(entry.path)
+            elif entry.is_symlink():
+                continue
+            elif not entry.is_file() or entry.name == ".env" or entry.name.startswith(".env."):
+                yield Path(entry.path)
+
+
+def _outermost(paths: set[Path]) -> list[Path]:
+    return sorted(path for path in paths if paths.isdisjoint(path.parents))
+
+
+def fill_shared(scratch: Path) -> Path:
+    """Makes the folder that the sandbox sees at SHARED. Only its private parent keeps other users out."""
+    shared = scratch / "s"
+    (shared / "void").mkdir(parents=True)
+    uid, gid = agent_ids()
+    texts = {
+        "empty": "",
+        "hosts": "127.0.0.1 localhost sandbox\n",
+        "passwd": f"agent:x:{uid}:{gid}::{ROOT}/home:/bin/sh\n",
+        "group": f"agent:x:{gid}:\n",
+    }
+    for name, text in texts.items():
+        (shared / name).write_text(text)
+        (shared / name).chmod(0o644)
+    for folder in (shared, shared / "void"):
+        folder.chmod(0o755)
+    return shared
+
+
+def masks(view: View, shared: Path) -> list[Mount]:
+    return [
+        *(Mount(shared / "void", path) for path in view.masked_folders),
+        *(Mount(shared / "empty", path) for path in view.masked_files),
+    ]
