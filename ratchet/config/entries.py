@@ -53,6 +53,19 @@ def _rate(value: Decimal) -> Decimal:
     return value
 
 
+def _argument(value: str) -> str:
+    if "\0" in value:
+        raise ValueError("it should hold no zero byte")
+    return value
+
+
+def _agent_variable(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,127}", name):
+        raise ValueError("it should be the name of a variable, such as AGENT_MODE")
+    return name
+
+
+Argument = Annotated[str, AfterValidator(_argument)]
 VariableName = Annotated[str, AfterValidator(_variable_name)]
 # Safe inside a host name, a path or a header.
 Word = Annotated[str, AfterValidator(_word)]
@@ -167,12 +180,29 @@ class SkillsEntry(Entry):
     goldens: str = "goldens"
 
 
+class HarnessEntry(Entry):
+    """The real agent that RATCHET_HARNESS=command or hermes starts. Paths count from the project's folder."""
+
+    command: tuple[Argument, ...] = ()
+    image: str | None = Field(default=None, min_length=1)
+    mounts: tuple[Argument, ...] = ()
+    env: dict[Annotated[str, AfterValidator(_agent_variable)], Argument] = Field(default_factory=dict)
+    # A folder whose files are laid over the project's in each workspace.
+    workspace: Argument | None = None
+    # Globs: files that are not copied into the workspace, and files whose changes are no effect.
+    exclude: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+    # Globs of the models that the agent may call beside the golden's own.
+    models: tuple[str, ...] = ()
+
+
 class ProjectFile(Entry):
     providers: dict[str, ProviderEntry] = Field(default_factory=dict)
     prices: dict[str, PriceEntry] = Field(default_factory=dict)
     models: dict[ModelPurpose, ModelEntry] = Field(default_factory=dict)
     tools: dict[str, Annotated[ToolClass, AnyCase]] = Field(default_factory=dict)
     skills: SkillsEntry = SkillsEntry()
+    harness: HarnessEntry = HarnessEntry()
 
     @field_validator("providers", mode="before")
     @classmethod

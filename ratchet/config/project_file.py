@@ -7,7 +7,15 @@ from typing import get_args
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from ratchet.config.entries import Entry, ModelEntry, PriceEntry, ProjectFile, ProviderEntry, SkillsEntry
+from ratchet.config.entries import (
+    Entry,
+    HarnessEntry,
+    ModelEntry,
+    PriceEntry,
+    ProjectFile,
+    ProviderEntry,
+    SkillsEntry,
+)
 from ratchet.config.errors import UserError, did_you_mean
 from ratchet.config.fields import explain
 from ratchet.config.purposes import ModelPurpose
@@ -19,6 +27,7 @@ _ENTRY_OF: dict[str | int, type[Entry]] = {
     "prices": PriceEntry,
     "models": ModelEntry,
     "skills": SkillsEntry,
+    "harness": HarnessEntry,
 }
 
 

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from ratchet.compare.findings import Finding, most_telling_first
 from ratchet.compare.runs import compare_runs, same_behaviour, unrecorded_reads
 from ratchet.gate.case import Case, Proposal
@@ -9,6 +11,7 @@ from ratchet.gate.sampling.model import Arm, Weight
 from ratchet.judge.cascade import Judges, Opinion, Pair
 from ratchet.judge.drift import Drift, DriftEvidence, changed_facts, explaining
 from ratchet.replay.batch import Failure, Played, Stretch, stitch
+from ratchet.replay.harness.baseline import effect_findings
 from ratchet.wire.conversation import Message
 
 WORSE = "judges:worse"
@@ -44,12 +47,13 @@ class Assessor:
         self._changed_facts = changed_facts(proposal.diff_text)
 
     async def assess(self, case: Case, arm: Arm, played: Played, turns: frozenset[int] | None) -> Observation:
+        case.keep_baseline(played.baseline)
         if played.failure:
             return Observation(failure=played.failure, cost=played.cost)
         golden, stretches = case.golden.messages, played.stretches
         replay = stitch(case.filled[arm].messages, stretches)
         read = frozenset(path for stretch in stretches for path in stretch.read)
-        seen = Observation(replay, turns, read=read, cost=played.cost)
+        seen = Observation(replay, None if case.has_real_agent else turns, read=read, cost=played.cost)
         found = compare_runs(golden, replay, case.classes, stitched=True, criteria=case.criteria)
         seen.findings = most_telling_first(
             [*found, *_trigger_findings(case, stretches), *_endless(stretches)]
@@ -60,6 +64,8 @@ class Assessor:
             seen.drift = [await self._drift.confirm(change) for change in changes]
         if seen.drifted:
             seen.findings = []
+        if case.has_real_agent:
+            seen.findings = _of_whole_run(case, played, seen.findings)
         seen.signs = {finding.key: finding.severity for finding in seen.findings}
         if not is_same:
             made = [message for stretch in stretches for message in stretch.messages]
@@ -68,6 +74,13 @@ class Assessor:
             prose = [criterion.text for criterion in case.criteria if criterion.kind == "prose"]
             _note_opinion(seen, await self._judges.judge(Pair(golden, replay, prose)))
         return seen
+
+
+def _of_whole_run(case: Case, played: Played, findings: list[Finding]) -> list[Finding]:
+    """A real agent always plays every turn, so no finding is tied to one."""
+    if case.baseline and played.effects is not None:
+        findings = most_telling_first([*findings, *effect_findings(case.baseline, played.effects)])
+    return [replace(finding, turns=()) for finding in findings]
 
 
 def _note_opinion(seen: Observation, opinion: Opinion) -> None:

@@ -1,6 +1,7 @@
 """A golden made ready to be replayed against one edit."""
 
-from dataclasses import dataclass
+import dataclasses
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
@@ -11,8 +12,9 @@ from ratchet.compare.tool_classes import ToolClasses
 from ratchet.config.load import Config
 from ratchet.gate.sampling.model import Arm
 from ratchet.proxy.client import PipelineClient
-from ratchet.replay.batch import Script
+from ratchet.replay.batch import Agent, Effects, Script
 from ratchet.replay.dispatch import Order
+from ratchet.replay.harness.effects import is_prose
 from ratchet.replay.pricing import price_replay
 from ratchet.replay.stage import names_in, spans_from
 from ratchet.skills.edit import Edit, diff
@@ -32,6 +34,16 @@ class Proposal:
     base: SkillSet
     candidate: SkillSet
     model: str | None = None
+    _agents: dict[str, Agent | None] = field(default_factory=dict, init=False, compare=False, repr=False)
+
+    def agent(self, config: Config) -> Agent | None:
+        """The real agent, packed once for all goldens; None under the minimal harness. Raises UserError."""
+        harness = config.settings.ratchet_harness
+        if harness != "minimal" and harness not in self._agents:
+            from ratchet.replay.harness.pack import pack_agent
+
+            self._agents[harness] = pack_agent(config, self.base, self.candidate)
+        return self._agents.get(harness)
 
     @cached_property
     def edit(self) -> Edit:
@@ -58,11 +70,16 @@ class Case:
         self._config = config
         old, new = (fill(golden.conversation, golden.slots, s) for s in (proposal.base, proposal.candidate))
         self.filled: dict[Arm, Conversation] = {"control": old.conversation, "candidate": new.conversation}
-        self.problems = new.problems
+        # A real agent starts from the beginning, and builds its own prompt from the skills.
+        self.has_real_agent = config.settings.ratchet_harness != "minimal"
+        self.problems = () if self.has_real_agent else new.problems
+        self.left_to_agent = {*old.problems, *new.problems} if self.has_real_agent else set()
+        # The effects of runs with the old skills, which stand in for the workspace that no golden records.
+        self.baseline: tuple[Effects, ...] = ()
         difference = first_difference(old.conversation, new.conversation)
         self.sees_edit = difference is not None
         reaches_model = difference and not proposal.model and spans_from(golden.messages, difference)
-        self.start = difference if difference and reaches_model else 0
+        self.start = difference if difference and reaches_model and not self.has_real_agent else 0
         self.blocker = _blocker(golden, config)
 
     @cached_property
@@ -79,12 +96,15 @@ class Case:
 
     @cached_property
     def uses(self) -> frozenset[str]:
-        """The edited skills whose text reached the model in this golden."""
-        return self._edited_among(self.golden.slots.used_skills)
+        """The edited skills whose text reached the model in this golden, and code that its agent may run."""
+        changes = self._proposal.edit.changes if self.has_real_agent else ()
+        code = (c.skill for c in changes if c.skill == c.path and not (c.invisible or is_prose(c.path)))
+        return self._edited_among(self.golden.slots.used_skills).union(code)
 
     @cached_property
     def can_be_affected(self) -> bool:
-        return self.sees_edit or bool(self._edited_among(self.golden.slots.listed_skills))
+        is_listed = bool(self._edited_among(self.golden.slots.listed_skills))
+        return self.sees_edit or is_listed or self.has_real_agent
 
     @cached_property
     def classes(self) -> ToolClasses:
@@ -106,7 +126,16 @@ class Case:
             played = Conversation(replace(setup, model=model), messages)
             price = price_replay(client, played, spans_from(messages, self.start))
             script = Script(golden.conversation, golden.slots, skills.digest, model, self.start, golden.spare)
+            if agent := proposal.agent(self._config):
+                script = replace(script, agent=agent, wants_baseline=arm == "candidate")
             self.orders[arm] = Order(script, skills, price)
+
+    def keep_baseline(self, baseline: tuple[Effects, ...]) -> None:
+        """The first one stays, so that every sample of both arms is measured against the same."""
+        if baseline and not self.baseline:
+            self.baseline, order = baseline, self.orders["candidate"]
+            script = replace(order.script, wants_baseline=False)
+            self.orders["candidate"] = dataclasses.replace(order, script=script)
 
 
 def _blocker(golden: Golden, config: Config) -> str | None:
@@ -126,4 +155,9 @@ def _blocker(golden: Golden, config: Config) -> str | None:
         return "It was imported with no model. Give its line a `model`, then import and bless it again."
     if not spans_from(golden.messages, 0):
         return "It holds no reply from the model. Bless the run again."
+    asked = (part for message in golden.messages if message.role == "user" for part in message.parts)
+    if config.settings.ratchet_harness != "minimal" and any(part.kind == "media" for part in asked):
+        return (
+            "Its task holds an image or a file, and a real agent is given only text. Use the minimal harness."
+        )
     return None

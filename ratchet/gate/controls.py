@@ -1,6 +1,7 @@
 """Control samples kept from earlier checks. They hold only while nothing that shaped them has changed."""
 
 import hashlib
+import time
 from collections.abc import Sequence
 
 import msgspec
@@ -9,17 +10,21 @@ from ratchet import __version__
 from ratchet.gate.case import Case
 from ratchet.gate.sampling.model import Sample, Trial
 from ratchet.gate.workbench import Workbench
+from ratchet.replay.batch import Effects
+from ratchet.replay.harness.baseline import EFFECT
 from ratchet.wire.dialects import DIALECTS
 from ratchet.wire.jsonio import canonical, dumps, loads
 
 _KEPT = 24
+_BASELINE = ":baseline"
 
 
 class StoredControls:
     def __init__(self, bench: Workbench, cases: Sequence[Case], *, judged: bool) -> None:
         self._cache = bench.cache("control")
         judges = [bench.router.model_for(purpose) for purpose in ("screen", "check", "adjudicate") if judged]
-        shared = (__version__, bench.config.file.tools, judges)
+        shared = (__version__, bench.config.file.tools, judges, _agent_identity(bench, cases))
+        self._with_baselines = [case for case in cases if case.has_real_agent]
         self._keys = {}
         for case in cases:
             script = case.orders["control"].script
@@ -35,11 +40,35 @@ class StoredControls:
             self._keys[case.id] = hashlib.sha256(canonical((shared, own))).hexdigest()
 
     async def load(self) -> dict[str, list[Sample]]:
-        stored = await self._cache.get_many(self._keys.values())
+        """Also gives each real agent's golden the baseline that its stored samples were measured against."""
+        baseline_keys = {case: self._keys[case.id] + _BASELINE for case in self._with_baselines}
+        stored = await self._cache.get_many([*self._keys.values(), *baseline_keys.values()])
+        for case, key in baseline_keys.items():
+            if key in stored:
+                case.keep_baseline(msgspec.convert(loads(stored[key]), tuple[Effects, ...]))
+            if not case.baseline:
+                stored.pop(self._keys[case.id], None)
         found = {golden_id: stored[key] for golden_id, key in self._keys.items() if key in stored}
         return {golden_id: msgspec.convert(loads(data), list[Sample]) for golden_id, data in found.items()}
 
     async def save(self, trials: Sequence[Trial]) -> None:
         grown = [trial for trial in trials if trial.fresh_control]
         kept = {trial.golden_id: [sample for sample in trial.control if not sample.failed] for trial in grown}
-        await self._cache.put({self._keys[golden_id]: dumps(s[-_KEPT:]) for golden_id, s in kept.items()})
+        entries = {self._keys[golden_id]: dumps(s[-_KEPT:]) for golden_id, s in kept.items()}
+        for case in self._with_baselines:
+            key = self._keys[case.id]
+            entries[key + _BASELINE] = dumps(case.baseline)
+            # A baseline that the controls themselves depart from was an unlucky draw.
+            if any(f"\n{EFFECT}" in sign for sample in kept.get(case.id, ()) for sign in sample.signs):
+                entries[key] = entries[key + _BASELINE] = dumps([])
+        await self._cache.put(entries)
+
+
+def _agent_identity(bench: Workbench, cases: Sequence[Case]) -> tuple[str, ...]:
+    """What is in an image or a mount can change unseen, and agents put the date in files: hence the day."""
+    agent = cases[0].orders["control"].script.agent if cases else None
+    if agent is None:
+        return ()
+    digest = hashlib.sha256(canonical(agent)).hexdigest()
+    days = (time.strftime("%F", moment) for moment in (time.gmtime(), time.localtime()))
+    return digest, bench.config.settings.ratchet_sandbox, *days

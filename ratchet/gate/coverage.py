@@ -2,10 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from msgspec.structs import replace
+
 from ratchet.compare.turns import user_turns
 from ratchet.config.text import count_of
 from ratchet.gate.case import Case, Proposal
 from ratchet.gate.verdict import Doubt
+from ratchet.replay.harness.baseline import varying
+from ratchet.replay.harness.effects import is_prose
 from ratchet.traces.slots.reach import Gap, shared_gaps, unreached
 
 _RECORD = "Record a task that uses it, and bless that run."
@@ -19,10 +23,25 @@ def gaps_in(proposal: Proposal, cases: Sequence[Case], read: Mapping[str, frozen
         gaps = unreached(
             proposal.edit, proposal.base, proposal.candidate, golden.conversation, golden.slots, loaded
         )
+        if case.has_real_agent:
+            gaps = tuple(_beyond_real_agent(proposal, case, gaps))
         if not gaps:
             return ()
         by_golden.append(gaps)
     return shared_gaps(by_golden)
+
+
+def _beyond_real_agent(proposal: Proposal, case: Case, gaps: Sequence[Gap]) -> Iterator[Gap]:
+    """It runs template logic itself, and does without code that is deleted. Code that it opens is no gap."""
+    for gap in gaps:
+        if f"{gap.path}: {gap.reason}." in case.left_to_agent:
+            continue
+        if is_prose(gap.path) or gap.path in {slot.path for slot in case.golden.slots.texts}:
+            yield gap
+        elif gap.path in proposal.candidate.texts:
+            yield replace(gap, reason="no replay opened this file")
+        elif gap.path in proposal.candidate.files or gap.path not in proposal.base.texts:
+            yield gap
 
 
 def coverage_doubts(proposal: Proposal, cases: Sequence[Case], gaps: Sequence[Gap]) -> Iterator[Doubt]:
@@ -42,4 +61,7 @@ def limits_of(cases: Sequence[Case], gaps: Sequence[Gap], left_out: int) -> Iter
         yield f"{count_of(left_out, 'more golden')} that the edit touches, past RATCHET_MAX_TRACES_PER_EDIT."
     if any(len(user_turns(case.golden.messages)) > 1 for case in cases):
         yield "Effects across turns: each user turn was replayed from the recorded history."
+    if unsteady := sorted({name for case in cases for name in varying(case.baseline)}):
+        listed = ", ".join(unsteady[:5]) + (" and more" if unsteady[5:] else "")
+        yield f"The content of {listed}: it differs between runs of the old skills."
     yield from (gap.describe() for gap in gaps if gap.soft)

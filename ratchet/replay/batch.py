@@ -3,10 +3,34 @@
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import force_setattr, replace
 
 from ratchet.config.entries import ToolClass
 from ratchet.traces.slots.model import Slots
 from ratchet.wire.conversation import Conversation, Message
+
+
+class Agent(Struct, frozen=True, kw_only=True):
+    """A real agent and its workspace. Only its image and mounts must be on the worker's machine."""
+
+    harness: Literal["command", "hermes"]
+    command: tuple[str, ...]
+    version: str | None = None
+    image: str | None = None
+    mounts: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    ignore: tuple[str, ...] = ()
+    models: tuple[str, ...] = ()
+    # The project's folder when it was packed: recorded calls may name it.
+    root: str = ""
+    # All but the skills' text, which differs between replays.
+    files: dict[str, bytes] = {}
+    executable: tuple[str, ...] = ()
+    # In the workspace: the folder from which the skills' paths count, and the one that holds them all.
+    skills_root: str = "."
+    skills_folder: str = "."
+    # The files of the skills before the edit.
+    old_skills: dict[str, str] = {}
 
 
 class Script(Struct, frozen=True):
@@ -21,6 +45,10 @@ class Script(Struct, frozen=True):
     start: int
     # Calls and results that the golden no longer makes, but can still answer.
     spare: tuple[Message, ...] = ()
+    # None for the minimal harness. A batch takes it over.
+    agent: Agent | None = None
+    # Also find out what effects the agent has with the old skills.
+    wants_baseline: bool = False
 
 
 class Job(Struct, frozen=True):
@@ -40,6 +68,13 @@ class Batch(Struct, frozen=True):
     skills: dict[str, dict[str, str]]
     scripts: tuple[Script, ...]
     jobs: tuple[Job, ...]
+    agent: Agent | None = None
+
+    def __post_init__(self) -> None:
+        # Every script of a check has the same agent, whose files should travel only once.
+        if agent := next((script.agent for script in self.scripts if script.agent), None):
+            force_setattr(self, "agent", agent)
+            force_setattr(self, "scripts", tuple(replace(script, agent=None) for script in self.scripts))
 
 
 class Stretch(Struct, frozen=True):
@@ -57,6 +92,20 @@ class Stretch(Struct, frozen=True):
     endless: bool = False
 
 
+class Effect(Struct, frozen=True):
+    """What a real agent did outside its conversation: to a file, or with a call that no model made."""
+
+    kind: Literal["created", "changed", "deleted", "called"]
+    # A path in the workspace, or a tool's name.
+    target: str
+    # Of the file's content or the calls' arguments, less any timestamps and random ids.
+    digest: str = ""
+    excerpt: str = ""
+
+
+Effects = tuple[Effect, ...]
+
+
 class Failure(Struct, frozen=True):
     """`allowance` is the batch's money running out, which need not mean that a cap was reached."""
 
@@ -70,6 +119,10 @@ class Played(Struct, frozen=True, tag=True):
     stretches: tuple[Stretch, ...] = ()
     failure: Failure | None = None
     cost: int = 0
+    # None where nothing is known of them, as under the minimal harness.
+    effects: Effects | None = None
+    # The effects of each run with the old skills, if the script asked for them.
+    baseline: tuple[Effects, ...] = ()
 
 
 class Spent(Struct, frozen=True, tag=True):

@@ -5,60 +5,24 @@ import contextlib
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
-import structlog
-
+from ratchet.config.errors import UserError
 from ratchet.config.load import Config
 from ratchet.ledger.caps import Caps
 from ratchet.ledger.ledger import Ledger
 from ratchet.providers.router import Router
 from ratchet.replay.batch import Batch, Failure, Played, Spent
-from ratchet.replay.harness.minimal import play
-from ratchet.replay.sidecar import ReplayError, Sidecar
-from ratchet.replay.stage import Stage
-from ratchet.skills.skillset import SkillSet
-from ratchet.wire.conversation import Conversation, Message
+from ratchet.replay.harness.base import Harness, Rig
+from ratchet.replay.harness.gateway import open_gateway
+from ratchet.replay.harness.minimal import Minimal
+from ratchet.replay.sandbox.base import Sandbox
+from ratchet.replay.sandbox.choose import sandbox_for
+from ratchet.replay.sidecar import Sidecar
+from ratchet.replay.support import require_isolation
 
 Report = Callable[[Played | Spent], None]
 
 # The batch's own timeout ends any wait for room in its allowance.
 _WAIT_S = 10**6
-
-log = structlog.get_logger()
-
-
-async def _play_batch(batch: Batch, sidecar: Sidecar, report: Report) -> None:
-    skills = {version: SkillSet(files) for version, files in batch.skills.items()}
-    stages: dict[int, Stage] = {}
-
-    async def play_job(number: int) -> None:
-        job, cost = batch.jobs[number], 0
-
-        async def ask(conversation: Conversation) -> Message:
-            nonlocal cost
-            reply, price = await sidecar.ask(conversation)
-            cost += price
-            return reply
-
-        try:
-            if job.script not in stages:
-                script = batch.scripts[job.script]
-                stages[job.script] = Stage(script, skills[script.version], batch.tool_classes)
-            async with asyncio.timeout(batch.timeout_s):
-                stretches = await play(stages[job.script], job.turns, ask)
-            return report(Played(batch.id, number, stretches, None, cost))
-        except ReplayError as error:
-            failure = error.failure
-        except TimeoutError:
-            failure = Failure(
-                "timeout", f"A replay took over {batch.timeout_s:g} s. Raise RATCHET_REPLAY_TIMEOUT_S."
-            )
-        except Exception as error:
-            log.debug("replay crashed", exc_info=error)
-            failure = Failure("crash", f"The harness crashed: {type(error).__name__}: {error}")
-        return report(Played(batch.id, number, (), failure, cost))
-
-    await asyncio.gather(*map(play_job, range(len(batch.jobs))))
-    report(sidecar.spent())
 
 
 class Player:
@@ -67,11 +31,31 @@ class Player:
         self._router = router
         self._ledger = ledger
         self._stopping = asyncio.Event()
+        self._real_agents: Harness | None = None
 
     async def play(self, batch: Batch, report: Report) -> None:
         """Reports each job as it ends, and last what the batch spent."""
         sidecar = Sidecar(batch, self._router, self._ledger, self._config.secret_values, self._stopping)
-        await _play_batch(batch, sidecar, report)
+        deadline = asyncio.get_running_loop().time() + batch.timeout_s
+        try:
+            harness, sandbox = self._choose(batch)
+        except UserError as error:
+            for number in range(len(batch.jobs)):
+                report(Played(batch.id, number, failure=Failure("crash", str(error))))
+        else:
+            async with open_gateway(deadline) as gateway:
+                await harness.play(Rig(batch, sandbox, gateway, sidecar, deadline), report)
+        report(sidecar.spent())
+
+    def _choose(self, batch: Batch) -> tuple[Harness, Sandbox]:
+        if batch.agent is None:
+            return Minimal(), sandbox_for(self._config)
+        from ratchet.replay.harness.real_agent import RealAgent
+
+        # The batch names its harness, and this machine's settings name the sandbox.
+        require_isolation(self._config.settings, batch.agent.harness)
+        self._real_agents = self._real_agents or RealAgent()
+        return self._real_agents, sandbox_for(self._config, batch.agent.image)
 
     def stop(self) -> None:
         """No more calls start. Those in flight finish, so that they settle at their usage."""

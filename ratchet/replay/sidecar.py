@@ -18,6 +18,8 @@ _RETRY_AFTER_S = (0.5, 2.0, 8.0)
 # An upstream that is down must be reported within seconds.
 _RECONNECT_AFTER_S = (0.3,)
 
+STOPPED = Failure("stopped", "The check was stopped.")
+
 
 class ReplayError(Exception):
     def __init__(self, failure: Failure) -> None:
@@ -29,13 +31,33 @@ class Sidecar:
         self, batch: Batch, routes: Routes, ledger: Ledger, secrets: Collection[str], stopping: asyncio.Event
     ) -> None:
         self._batch = batch
-        self._stopping = stopping
-        self._pipeline = Pipeline(routes, ledger, secrets=secrets)
-        envelope = Envelope(batch.id, batch.allowance, "this batch's allowance")
-        self._client = PipelineClient(self._pipeline, envelope=envelope)
+        self.secrets = secrets
+        self.stopping = stopping
+        self.pipeline = Pipeline(routes, ledger, secrets=secrets)
+        self.envelope = Envelope(batch.id, batch.allowance, "this batch's allowance")
 
-    async def ask(self, conversation: Conversation) -> tuple[Message, int]:
-        """The model's reply and its cost. Raises ReplayError."""
+    def meter(self) -> "Meter":
+        return Meter(PipelineClient(self.pipeline, envelope=self.envelope), self.stopping)
+
+    def spent(self) -> Spent:
+        amount = estimated = tokens_in = tokens_out = 0
+        for (_, _, basis, _), (_, cost, read, written) in self.pipeline.tally.calls.items():
+            amount += cost
+            estimated += 0 if basis == "usage" else cost
+            tokens_in, tokens_out = tokens_in + read, tokens_out + written
+        return Spent(self._batch.id, amount, estimated, tokens_in, tokens_out)
+
+
+class Meter:
+    """Makes one replay's calls, and adds up what they cost."""
+
+    def __init__(self, client: PipelineClient, stopping: asyncio.Event) -> None:
+        self._client = client
+        self._stopping = stopping
+        self.cost = 0
+
+    async def ask(self, conversation: Conversation) -> Message:
+        """Raises ReplayError."""
         name = conversation.setup.dialect
         body = DIALECTS[name].write_request(conversation)
         attempt = 0
@@ -45,23 +67,16 @@ class Sidecar:
             except ApiError as error:
                 pauses = _RECONNECT_AFTER_S if error.code == "upstream_unreachable" else _RETRY_AFTER_S
                 if error.code in CAP_CODES or not error.retry or attempt >= len(pauses):
-                    raise ReplayError(_failure(error)) from None
+                    raise ReplayError(failure_of(error)) from None
                 await asyncio.sleep(pauses[attempt])
                 attempt += 1
             else:
-                return completion.reply.message or Message("assistant"), completion.cost
-        raise ReplayError(Failure("stopped", "The check was stopped."))
-
-    def spent(self) -> Spent:
-        amount = estimated = tokens_in = tokens_out = 0
-        for (_, _, basis, _), (_, cost, read, written) in self._pipeline.tally.calls.items():
-            amount += cost
-            estimated += 0 if basis == "usage" else cost
-            tokens_in, tokens_out = tokens_in + read, tokens_out + written
-        return Spent(self._batch.id, amount, estimated, tokens_in, tokens_out)
+                self.cost += completion.cost
+                return completion.reply.message or Message("assistant")
+        raise ReplayError(STOPPED)
 
 
-def _failure(error: ApiError) -> Failure:
+def failure_of(error: ApiError) -> Failure:
     if error.code in CAP_CODES:
         return Failure("allowance", "The replay needed more than its batch's allowance.")
     # A bad key or a provider in trouble fails every replay; a rejected request fails only this golden.

@@ -53,10 +53,10 @@ class Stage:
         self.spare = Cassette(script.spare, classes)
         self.load = skill_loader(script.recorded, script.slots, skills)
         self.loaded_at = script.slots.loaded_at
-        self._script, self._skills = script, skills
+        self.script, self.skills = script, skills
 
     def recorded_name(self, skill: str) -> str:
-        names = names_in(self._skills, self._script.recorded, self._script.slots)
+        names = names_in(self.skills, self.script.recorded, self.script.slots)
         return next((recorded for recorded, now in names.items() if now == skill), skill)
 
 

@@ -1,19 +1,21 @@
-"""Which runners, sandboxes and harnesses this version has. A missing one never falls back to a weaker one."""
+"""Which harnesses may run in which sandboxes."""
 
 from ratchet.config.errors import UserError
 from ratchet.config.settings import Settings
 
-_AVAILABLE = {
-    "ratchet_job_runner": "local",
-    "ratchet_local_runner_mode": "process",
-    "ratchet_sandbox": "process",
-    "ratchet_harness": "minimal",
-}
+_REMEDY = "Set RATCHET_SANDBOX to bwrap, docker or openshell."
 
 
 def require_supported(settings: Settings) -> None:
-    for name, available in _AVAILABLE.items():
-        if (chosen := getattr(settings, name)) != available:
-            raise UserError(f"This version of Ratchet has no {name.upper()}={chosen}. Set it to {available}.")
+    require_isolation(settings, settings.ratchet_harness)
+
+
+def require_isolation(settings: Settings, harness: str) -> None:
+    if settings.ratchet_sandbox != "process":
+        return
     if settings.ratchet_public_mode:
-        raise UserError("The process sandbox is refused in public mode. Unset RATCHET_PUBLIC_MODE.")
+        raise UserError(f"The process sandbox isolates nothing, so it is refused in public mode. {_REMEDY}")
+    if harness != "minimal":
+        raise UserError(
+            f"The process sandbox isolates nothing, and the {harness} harness runs a real agent. {_REMEDY}"
+        )

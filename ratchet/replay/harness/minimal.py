@@ -1,39 +1,114 @@
-"""The minimal harness: a bare tool loop over the golden's own prompt, tools, parameters and model."""
+"""The minimal harness: a bare tool loop over the golden's own prompt, tools, parameters and model.
 
+The loop runs in one sandbox for the whole batch. This side makes each step that it asks for, so the
+transcript never passes through the sandbox.
+"""
+
+import asyncio
+import contextlib
 from collections import Counter
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from functools import partial
+from pathlib import Path
+from typing import Literal
 
-from ratchet.replay.batch import Stretch
-from ratchet.replay.stage import Span, Stage, Tools
+from starlette.types import Receive, Scope, Send
+
+from ratchet.replay.batch import Failure, Played, Stretch
+from ratchet.replay.harness.base import Rig, most_steps
+from ratchet.replay.sandbox.base import Limits, Outcome, Task
+from ratchet.replay.stage import Stage, Tools
+from ratchet.replay.tools.responses import TEXT, respond
 from ratchet.wire.conversation import Conversation, Message
 
 Ask = Callable[[Conversation], Awaitable[Message]]
+Step = Literal["model", "tools"]
 
-# A replay may take twice the recorded steps, and this many more, before it counts as endless.
-_SPARE_STEPS = 6
-
-
-async def play(stage: Stage, turns: Collection[int] | None, ask: Ask) -> tuple[Stretch, ...]:
-    """Turns go one after another, so that each finds the one before it in the provider's prompt cache."""
-    return tuple([await _play_turn(stage, s, ask) for s in stage.spans if turns is None or s.turn in turns])
+_LOOP = Path(__file__).with_name("minimal_loop.py")
+# Each of the loop's threads has two connections, and the sandbox carries each on two threads.
+_PIDS = 384
 
 
-async def _play_turn(stage: Stage, span: Span, ask: Ask) -> Stretch:
-    history, recorded = stage.messages[: span.start], stage.messages[span.start : span.stop]
-    replies = [message for message in recorded if message.role == "assistant"]
-    # Some agents stop at a tool, such as a hand-off or a structured result, and so must the replay.
-    closing = {call.name for call in replies[-1].tool_calls}
-    calls_to_go = Counter(call.name for reply in replies for call in reply.tool_calls if call.name in closing)
-    tools = Tools(stage, span)
-    made: list[Message] = []
-    for _ in range(2 * len(replies) + _SPARE_STEPS):
-        reply = await ask(Conversation(stage.setup, (*history, *made)))
-        made.append(reply)
-        calls_to_go -= Counter(call.name for call in reply.tool_calls)
-        closed = bool(closing) and not calls_to_go
-        if not (closed and recorded[-1].role == "assistant"):
-            answers = [tools.answer(call) for call in reply.tool_calls]
-            made += [answer[0] for answer in answers] + [added for answer in answers for added in answer[1:]]
-        if closed or not reply.tool_calls:
-            return Stretch(*span, tuple(made), tuple(tools.loaded), tuple(tools.read))
-    return Stretch(*span, tuple(made), tuple(tools.loaded), tuple(tools.read), endless=True)
+class Minimal:
+    async def play(self, rig: Rig, report: Callable[[Played], None]) -> None:
+        replays = [_Replay(rig, number, report) for number in range(len(rig.batch.jobs))]
+        ending: Outcome | Exception
+        with contextlib.ExitStack() as admitted:
+            doors = (rig.gateway.admit(partial(r.take, "model"), partial(r.take, "tools")) for r in replays)
+            task = Task(
+                argv=("python3", "-I", "-S", _LOOP.name),
+                endpoints=rig.gateway.endpoints,
+                files={_LOOP.name: _LOOP.read_bytes()},
+                stdin=" ".join(map(admitted.enter_context, doors)).encode(),
+                limits=Limits(timeout_s=rig.batch.timeout_s, pids=_PIDS),
+            )
+            try:
+                async with asyncio.timeout_at(rig.deadline):
+                    ending = await rig.sandbox.run(task)
+            except Exception as error:
+                ending = error
+        for replay in replays:
+            if replay.due:
+                replay.end(rig.failure_of(ending))
+
+
+class _Replay:
+    def __init__(self, rig: Rig, number: int, report: Callable[[Played], None]) -> None:
+        self._rig, self._number, self._report = rig, number, report
+        self._meter = rig.sidecar.meter()
+        self._stretches: list[Stretch] = []
+        self._steps: AsyncIterator[Step] | None = None
+        self._busy = False
+        self.due: Step | None = "model"
+
+    async def take(self, step: Step, scope: Scope, receive: Receive, send: Send) -> None:
+        if step != self.due or self._busy:
+            return await respond(send, 409, TEXT, b"unexpected.")
+        self._busy = True
+        try:
+            if self._steps is None:
+                job = self._rig.batch.jobs[self._number]
+                self._steps = _steps(self._rig.stage(job.script), job.turns, self._meter.ask, self._stretches)
+                await anext(self._steps, None)
+            following = await anext(self._steps, None)
+        except Exception as error:
+            self.end(self._rig.failure_of(error))
+        else:
+            if following and self.due:
+                self.due = following
+            else:
+                self.end(None)
+        self._busy = False
+        return await respond(send, 200, TEXT, f"{self.due or 'done'}.".encode())
+
+    def end(self, failure: Failure | None) -> None:
+        if self.due:
+            self.due = None
+            stretches = () if failure else tuple(self._stretches)
+            self._report(Played(self._rig.batch.id, self._number, stretches, failure, self._meter.cost))
+
+
+async def _steps(
+    stage: Stage, turns: Collection[int] | None, ask: Ask, stretches: list[Stretch]
+) -> AsyncIterator[Step]:
+    """Pauses before each step, naming it. Turns go in order, for the sake of the prompt cache."""
+    for span in (span for span in stage.spans if turns is None or span.turn in turns):
+        history, recorded = stage.messages[: span.start], stage.messages[span.start : span.stop]
+        replies = [message for message in recorded if message.role == "assistant"]
+        # Some agents stop at a tool, such as a hand-off or a structured result, and so must the replay.
+        closing = {call.name for call in replies[-1].tool_calls}
+        to_go = Counter(call.name for reply in replies for call in reply.tool_calls if call.name in closing)
+        tools, made, ended = Tools(stage, span), list[Message](), False
+        for _ in range(most_steps(len(replies))):
+            yield "model"
+            reply = await ask(Conversation(stage.setup, (*history, *made)))
+            made.append(reply)
+            to_go -= Counter(call.name for call in reply.tool_calls)
+            closed = bool(closing) and not to_go
+            if reply.tool_calls and not (closed and recorded[-1].role == "assistant"):
+                yield "tools"
+                answers = [tools.answer(call) for call in reply.tool_calls]
+                made += [each[0] for each in answers] + [added for each in answers for added in each[1:]]
+            if ended := closed or not reply.tool_calls:
+                break
+        stretches.append(Stretch(*span, tuple(made), tuple(tools.loaded), tuple(tools.read), not ended))

@@ -1,0 +1,83 @@
+"""What a harness is given, and what it must do."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Protocol
+
+import structlog
+
+from ratchet.config.errors import UserError
+from ratchet.replay.batch import Batch, Failure, Played
+from ratchet.replay.harness.gateway import Gateway
+from ratchet.replay.sandbox.base import Limits, Outcome, Sandbox
+from ratchet.replay.sandbox.protocol import last_words
+from ratchet.replay.sidecar import ReplayError, Sidecar
+from ratchet.replay.stage import Stage
+from ratchet.skills.skillset import SkillSet
+
+# A replay may take twice the recorded steps, and this many more, before it counts as endless.
+_SPARE_STEPS = 6
+
+log = structlog.get_logger()
+
+
+@dataclass
+class Rig:
+    batch: Batch
+    sandbox: Sandbox
+    gateway: Gateway
+    sidecar: Sidecar
+    # On the event loop's clock.
+    deadline: float
+    _stages: dict[int, Stage] = field(default_factory=dict)
+
+    @cached_property
+    def _skills(self) -> dict[str, SkillSet]:
+        return {version: SkillSet(files) for version, files in self.batch.skills.items()}
+
+    def stage(self, number: int) -> Stage:
+        """Of the script with that number."""
+        if number not in self._stages:
+            script = self.batch.scripts[number]
+            self._stages[number] = Stage(script, self._skills[script.version], self.batch.tool_classes)
+        return self._stages[number]
+
+    @property
+    def time_left_s(self) -> float:
+        return max(self.deadline - asyncio.get_running_loop().time(), 0)
+
+    def failure_of(self, cause: Outcome | Exception) -> Failure:
+        """Why a replay ended early."""
+        limits = Limits()
+        match cause:
+            case ReplayError():
+                return cause.failure
+            case TimeoutError() | Outcome(stopped="timeout"):
+                took = f"A replay took over {self.batch.timeout_s:g} s."
+                return Failure("timeout", f"{took} Raise RATCHET_REPLAY_TIMEOUT_S.")
+            case UserError():
+                return Failure("crash", str(cause))
+            case Exception():
+                log.debug("replay crashed", exc_info=cause)
+                return Failure("crash", f"The harness crashed: {type(cause).__name__}: {cause}")
+        passed = {
+            "memory": f"used over {limits.memory_mb} MB of memory",
+            "pids": "started too many processes",
+            "disk": f"wrote over {limits.workspace_mb} MB, or too many files",
+            "output": "printed too much",
+            "lost": "lost its sandbox",
+        }
+        what = passed.get(cause.stopped or "", f"exited with status {cause.status}")
+        said = (cause.stderr.strip() or cause.stdout.strip())[-4096:]
+        return Failure("crash", f"The agent {what}" + (f": {last_words(said)}." if said else "."))
+
+
+class Harness(Protocol):
+    async def play(self, rig: Rig, report: Callable[[Played], None]) -> None:
+        """Plays the batch inside the rig's sandbox, and reports each job exactly once, by the deadline."""
+
+
+def most_steps(recorded_replies: int) -> int:
+    return 2 * recorded_replies + _SPARE_STEPS

@@ -1,0 +1,11 @@
+"""The command harness: the user's own agent, started by the user's own command."""
+
+from ratchet.replay.batch import Agent
+from ratchet.replay.harness.launch import Launch
+from ratchet.replay.stage import Stage
+
+
+def command_launch(agent: Agent, stage: Stage) -> Launch:
+    # An agent that is given its task as an argument may take whatever is on stdin for more input.
+    takes_argument = any("{task}" in word for word in agent.command)
+    return Launch(argv=agent.command, tools=stage.setup.tools, reads_stdin=not takes_argument)

@@ -1,0 +1,50 @@
+"""What a real agent is asked in each user turn of a golden."""
+
+from dataclasses import dataclass
+
+from ratchet.compare.turns import user_turns
+from ratchet.replay.stage import Span, Stage
+from ratchet.traces.runs import task_of
+from ratchet.traces.slots.model import TOOLS
+from ratchet.traces.slots.recording import Recording, locate_template
+from ratchet.traces.slots.views import Patch, rewrite
+from ratchet.wire.conversation import Conversation, Message
+
+
+@dataclass(frozen=True)
+class Cue:
+    span: Span
+    task: str
+    # The system prompt and the messages that opened the turn, by which its conversation is recognised.
+    opening: tuple[Message, ...]
+    # The turns before it, as recorded.
+    history: tuple[Message, ...]
+
+
+def cues_of(stage: Stage) -> list[Cue]:
+    messages, turns = stage.messages, user_turns(stage.messages)
+    spoken = _without_skill_text(Recording(stage.script.recorded, stage.script.slots))
+    prompt = next(at for at, message in enumerate(messages) if message.role != "system")
+    cues = []
+    for span in stage.spans:
+        start = turns[span.turn - 1].stop if span.turn else prompt
+        asked = spoken.messages[start : span.start]
+        # Worked examples may stand before the task, and a framework's own notes beside it.
+        after_examples = max((at + 1 for at, m in enumerate(asked) if m.role == "assistant"), default=0)
+        task = task_of(Conversation(spoken.setup, asked[after_examples:][::-1]))
+        cues.append(Cue(span, task, messages[:prompt] + messages[start : span.start], messages[prompt:start]))
+    return cues
+
+
+def _without_skill_text(recording: Recording) -> Conversation:
+    """The agent will put its prompt round the task again. Of a template, the longest value is the task."""
+    messages, patches = recording.conversation.messages, []
+    templated = {slot.at.place for slot in recording.texts if slot.template}
+    for slot, span in recording.texts.items():
+        if slot.at.message == TOOLS or messages[slot.at.message].role != "user":
+            continue
+        if slot.template and (located := locate_template(slot, recording.views)):
+            patches.append(Patch(span, max(located[2].values, key=len, default="")))
+        elif slot.at.place not in templated:
+            patches.append(Patch(span, ""))
+    return rewrite(recording.conversation, patches)

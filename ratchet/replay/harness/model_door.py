@@ -1,0 +1,174 @@
+"""The sidecar as a real agent meets it: the proxy's own routes and pipeline, held to one replay."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from typing import NoReturn, cast
+
+from starlette.types import Receive, Scope, Send
+
+from ratchet.ledger.entries import Key
+from ratchet.ledger.keys import Keys
+from ratchet.ledger.refusal import CAP_CODES
+from ratchet.proxy.access import Access
+from ratchet.proxy.app import ProxyApp
+from ratchet.proxy.caller import Caller, Headers, Sink
+from ratchet.proxy.pipeline import Pipeline, Receipt
+from ratchet.replay.batch import Failure
+from ratchet.replay.harness.base import most_steps
+from ratchet.replay.harness.cue import Cue
+from ratchet.replay.harness.rules import Rules
+from ratchet.replay.harness.witness import Place, Witness
+from ratchet.replay.sidecar import STOPPED, Sidecar, failure_of
+from ratchet.replay.stage import Stage
+from ratchet.replay.tools.responses import refuse
+from ratchet.wire.conversation import Conversation, Message
+from ratchet.wire.dialect import Dialect, read_request
+from ratchet.wire.errors import ApiError
+from ratchet.wire.jsonio import Json, dumps
+
+# A model that costs nothing never reaches the allowance.
+MAX_CALLS = 1000
+MAX_KEPT_BYTES = 64 * 2**20
+
+_ROUTES = ("chat/completions", "responses", "messages", "messages/count_tokens", "embeddings", "models")
+
+
+class _ByToken(Access):
+    async def admit(self, headers: Mapping[str, str]) -> Key | None:
+        """The token in the URL has admitted it already."""
+        return None
+
+
+class ModelDoor:
+    """Stands where the proxy's routes expect the pipeline, and hands on what the rules allow."""
+
+    def __init__(self, sidecar: Sidecar, stage: Stage, cue: Cue, rules: Rules) -> None:
+        self._sidecar, self._stage, self._cue, self._rules = sidecar, stage, cue, rules
+        self._calls = self._kept_bytes = 0
+        self._most_steps = most_steps(sum(m.role == "assistant" for m in stage.messages[cue.span.start :]))
+        self.tally = sidecar.pipeline.tally
+        self.witness = Witness(cue.task, cue.opening, stage.setup.tools)
+        self.cost = 0
+        self.endless = False
+        self.failure: Failure | None = None
+        # The provider's error, while no later call has been answered.
+        self.trouble: Failure | None = None
+        # Set when the agent need not go on.
+        self.closed = asyncio.Event()
+        access = _ByToken(Keys(sidecar.pipeline.ledger.db), key_required=False)
+        models = [stage.script.recorded.setup.model]
+        self._proxy = ProxyApp(cast(Pipeline, self), access, lambda: models, sidecar.envelope)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        route = "/".join(step for step in scope["path"].split("/") if step not in ("", "v1"))
+        if route in _ROUTES:
+            await self._proxy({**scope, "path": f"/v1/{route}"}, receive, send)
+        else:
+            await refuse(send, 404, "not_found", f"A replay may use only /v1/: {', '.join(_ROUTES)}.")
+
+    async def serve(self, dialect: Dialect, body: Json, caller: Caller, sink: Sink) -> Receipt:
+        request = self._admit(dialect, body)
+        place = None
+        if dialect.name != "embeddings":
+            place = self._place(request, dialect.demand(body).previous_id)
+            if place.opening.has_task and self._cue.history and not body.get("previous_response_id"):
+                body = _with_history(dialect, body, Conversation(request.setup, self._cue.history))
+        watched = _Watched(sink)
+        try:
+            receipt = await self._sidecar.pipeline.serve(dialect, self._with_model(body), caller, watched)
+        except ApiError as error:
+            if error.code in CAP_CODES:
+                self._close(failure_of(error), error)
+            self.trouble = failure_of(error)
+            raise
+        self.cost += receipt.cost
+        reply = receipt.reply
+        if reply is None or reply.error or (place and reply.message is None):
+            self.trouble = failure_of(watched.as_error())
+        elif place:
+            self.trouble = None
+            self.witness.answered(
+                place, len(request.messages), reply.message or Message("assistant"), reply.id
+            )
+        return receipt
+
+    async def pass_through(self, dialect: Dialect, path: str, body: Json, caller: Caller, sink: Sink) -> None:
+        self._admit(dialect, body)
+        await self._sidecar.pipeline.pass_through(dialect, path, self._with_model(body), caller, sink)
+
+    def _admit(self, dialect: Dialect, body: Json) -> Conversation:
+        if self._sidecar.stopping.is_set() or self.closed.is_set():
+            self._close(None if self.closed.is_set() else STOPPED)
+        self._calls += 1
+        if self._calls > MAX_CALLS:
+            self._close(Failure("crash", f"The agent made over {MAX_CALLS} model calls for one task."))
+        demand, request = dialect.demand(body), read_request(dialect, body)
+        try:
+            self._rules.enforce(request, demand, self.witness.by_reply_id)
+        except ApiError as error:
+            self._close(Failure("model", error.message), error)
+        return request
+
+    def _place(self, request: Conversation, previous_id: str | None) -> Place:
+        place = self.witness.place(request, previous_id)
+        self._kept_bytes += len(dumps(place.added if place.after else request.messages))
+        if self._kept_bytes > MAX_KEPT_BYTES:
+            self._close(Failure("crash", f"The agent sent the model over {MAX_KEPT_BYTES // 2**20} MiB."))
+        if place.opening.has_task and place.depth >= self._most_steps:
+            self.endless = True
+            self._close(None)
+        return place
+
+    def _with_model(self, body: Json) -> Json:
+        """`check --model` swaps the model without the agent knowing."""
+        script = self._stage.script
+        return body | {"model": script.model} if body["model"] == script.recorded.setup.model else body
+
+    def _close(self, failure: Failure | None, error: ApiError | None = None) -> NoReturn:
+        self.failure = self.failure or failure
+        self.closed.set()
+        raise error or ApiError(403, "replay_ended", "This replay has ended, and makes no more calls.")
+
+
+def _with_history(dialect: Dialect, body: Json, history: Conversation) -> Json:
+    """The golden's earlier turns go between the agent's own system prompt and the task."""
+    turns = dialect.turns(body)
+    at = next((n for n, turn in enumerate(turns) if turn.get("role") not in ("system", "developer")), 0)
+    earlier = dialect.turns(dialect.write_request(history))
+    return body | {"input" if dialect.name == "responses" else "messages": turns[:at] + earlier + turns[at:]}
+
+
+class _Watched:
+    """A sink that remembers what the provider said was wrong."""
+
+    def __init__(self, sink: Sink) -> None:
+        self._sink = sink
+        self._status = 0
+        self._said = b""
+
+    @property
+    def left(self) -> bool:
+        return self._sink.left
+
+    @left.setter
+    def left(self, left: bool) -> None:
+        self._sink.left = left
+
+    def has_left(self) -> bool:
+        return self._sink.has_left()
+
+    def on_leaving(self, callback: Callable[[], None]) -> None:
+        self._sink.on_leaving(callback)
+
+    async def start(self, status: int, headers: Headers) -> None:
+        self._status = status
+        await self._sink.start(status, headers)
+
+    async def write(self, data: bytes, *, last: bool = False) -> None:
+        self._said = data[:500] or self._said
+        await self._sink.write(data, last=last)
+
+    def as_error(self) -> ApiError:
+        status = self._status if self._status >= 300 else 502
+        message = f"The provider answered {self._status}: {self._said.decode(errors='replace')}"
+        return ApiError(status, "upstream_error", message, retry=status in (408, 409, 429) or status >= 500)

@@ -1,0 +1,1 @@
+"""Mock tools: they answer from a table or a recording, and never run anything."""

@@ -1,0 +1,68 @@
+"""A real agent's mock tools, answered from the golden's cassette."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ratchet.compare.results import is_miss
+from ratchet.replay.stage import Span, Stage, Tools
+from ratchet.replay.tools.toolbox import Answer, server_of
+from ratchet.wire.conversation import Message, Tool, ToolCall
+from ratchet.wire.errors import ApiError
+from ratchet.wire.jsonio import as_object, loads
+
+MAX_CALLS = 2000
+MAX_BYTES = 32 * 2**20
+
+_WRAPPED = re.compile(r"<untrusted_tool_result[^>]{0,300}>\n(?:The following content[^\n]{0,600}\n\n)?")
+_WRAPPER_END = "\n</untrusted_tool_result>"
+# Hermes leaves a shorter result unwrapped.
+_SHORTEST_WRAPPED = 32
+
+
+class Served(NamedTuple):
+    call: ToolCall
+    missed: bool
+
+
+class RecordedTools:
+    def __init__(self, stage: Stage, span: Span, tools: Sequence[Tool]) -> None:
+        self.tools = tools
+        self.log: list[Served] = []
+        self.overrun = False
+        self._classes = stage.cassette.classes
+        self._recorded = Tools(stage, span)
+        self._bytes = 0
+
+    def call(self, name: str, arguments: str) -> Answer:
+        self._bytes += len(name) + len(arguments)
+        if len(self.log) >= MAX_CALLS or self._bytes > MAX_BYTES:
+            self.overrun = True
+            raise ApiError(429, "too_many_calls", "This replay has used the mock tools too much.")
+        call = ToolCall("", name, arguments)
+        result = self._recorded.answer(call)[0]
+        self.log.append(Served(call, is_miss(result)))
+        if is_miss(result):
+            return Answer(result.text, "blocked" if self._classes.of(call) == "consequential" else "miss")
+        return as_the_tool_gave_it(name, result)
+
+
+def as_the_tool_gave_it(name: str, result: Message) -> Answer:
+    """A result is recorded as the model saw it, and the agent is about to wrap it again."""
+    text = result.text
+    wrapper = _WRAPPED.match(text) if text.endswith(_WRAPPER_END) else None
+    if wrapper:
+        text = text[wrapper.end() : -len(_WRAPPER_END)]
+    if server_of(name) and (wrapper or len(text) < _SHORTEST_WRAPPED):
+        try:
+            envelope = as_object(loads(text))
+        except ValueError:
+            envelope = {}
+        inner = envelope.get("result")
+        if envelope.keys() == {"error"} and type(envelope["error"]) is str:
+            return Answer(envelope["error"], "error")
+        if envelope.keys() <= {"result", "structuredContent"} and type(inner) is str:
+            return Answer(inner, structured=as_object(envelope.get("structuredContent")) or None)
+        if wrapper and envelope.keys() == {"result"} and type(inner) is dict:
+            return Answer("", structured=inner)
+    return Answer(text, "error" if result.is_error else "done")
