@@ -30,3 +30,22 @@ def upstream():
 def project(tmp_path):
     with Project(tmp_path / "project") as made:
         yield made
+
+
+def _fail_if_it_had_to_run(report, keywords):
+    """CI sets RATCHET_TEST_STRICT, so that a missing service or package cannot pass for success."""
+    if report.skipped and os.environ.get("RATCHET_TEST_STRICT"):
+        reason = str(report.longrepr)
+        if "could not import" in reason or ("sandbox" in keywords and "opt_in" not in keywords):
+            report.outcome, report.longrepr = "failed", f"This test must not be skipped in CI: {reason}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _fail_if_it_had_to_run((yield), {mark.name for mark in item.iter_markers()})
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _fail_if_it_had_to_run((yield), ())
