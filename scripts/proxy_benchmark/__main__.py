@@ -41,7 +41,9 @@ def main() -> int:
 
 
 def _prepare_process() -> None:
-    # The servers have their own sessions, so only an orderly exit stops them.
+    # The servers have their own sessions, so only an orderly exit stops them. A shell starts a
+    # background job with SIGINT ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
