@@ -26,6 +26,7 @@ from ratchet.wire.errors import ApiError
 _GRACE_S = 60
 # Another process sends no signal when it gives an allowance back.
 _POLL_S = 0.05
+_STOPPED = Failure("stopped", "The check was stopped.")
 
 log = structlog.get_logger()
 
@@ -45,6 +46,17 @@ class _Ticket:
     # Each earns one more attempt.
     crashed: bool = False
     ran_out: bool = False
+
+
+def _costs(orders: Sequence[Order]) -> list[Cost]:
+    """A real agent plays every turn, and its baseline takes up to two more runs for each script."""
+    costs, seen = [], set()
+    for order in orders:
+        script, price = order.script, order.price
+        runs = 3 if script.wants_baseline and id(script) not in seen else 1
+        costs.append(Cost(runs * price.of(None if script.agent else order.turns), price.worst_call))
+        seen.add(id(script))
+    return costs
 
 
 class Dispatcher:
@@ -85,8 +97,8 @@ class Dispatcher:
             raise error
         return [t.result or Played("", number, failure=self.halted) for number, t in enumerate(tickets)]
 
-    def _stop(self) -> None:
-        self.halted = self.halted or Failure("stopped", "The check was stopped.")
+    def _stop(self, why: Failure = _STOPPED) -> None:
+        self.halted = self.halted or why
         self._runner.stop(self._party)
 
     async def _see_through(self, tickets: list[_Ticket]) -> None:
@@ -114,8 +126,7 @@ class Dispatcher:
                 self._note(ticket, Played("", number, failure=failure))
             if any(ticket.result for ticket in tickets):
                 # Every other batch would wait as long, to fail in the same way.
-                self.halted = self.halted or failure
-                self._stop()
+                self._stop(failure)
             return
         for ticket, played in zip(tickets, results, strict=True):
             if played.failure and played.failure.kind == "allowance" and allowance.amount < sizing.ample:
@@ -138,7 +149,7 @@ class Dispatcher:
 
     async def _reserve(self, tickets: list[_Ticket]) -> tuple[Sizing, Reservation] | None:
         orders, ran_out = [ticket.order for ticket in tickets], tickets[0].ran_out
-        costs = [Cost(order.price.of(order.turns), order.price.worst_call) for order in orders]
+        costs = _costs(orders)
         lifetime_s = self._config.settings.ratchet_replay_timeout_s + 2 * _GRACE_S
         claim = replace(self._payer, model=orders[0].script.model, replay=True, lifetime_s=lifetime_s)
         async with self._reserving:

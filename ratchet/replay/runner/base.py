@@ -56,6 +56,9 @@ class Runner:
     @contextlib.asynccontextmanager
     async def worker(self, party: Party) -> AsyncIterator[Worker]:
         """A worker that is ready for a batch. Raises WorkerLostError or UserError."""
+        if not self._wanted:
+            # A start that failed while nobody waited says nothing of the next one.
+            self._starting = [worker for worker in self._starting if not worker.ending]
         self._wanted += 1
         try:
             worker = await self._find(party)
@@ -89,19 +92,23 @@ class Runner:
     async def _find(self, party: Party) -> Worker:
         site, loop = self._site, asyncio.get_running_loop()
         wait_s = self._config.settings.ratchet_jobs_submit_wait_s
-        deadline = loop.time() + wait_s
+        deadline, start_failed = loop.time() + wait_s, False
         while not party.stopped:
             self._workers = [worker for worker in self._workers if not worker.life.done()]
             self._starting = [worker for worker in self._starting if not worker.ready]
             if free := [worker for worker in self._workers if self._is_free(worker, party)]:
                 return max(free, key=lambda worker: worker.users)
+            # Where one worker runs and no second will start, the first does it all.
+            has_one = any(w.party is party and not (w.ending or w.retiring) for w in self._workers)
             if failed := next((worker for worker in self._starting if worker.ending), None):
                 self._starting.remove(failed)
-                assert failed.ending
                 self._wake()
-                raise failed.ending
+                start_failed = True
+                if failed.ending and not has_one:
+                    raise failed.ending
             has_slot = site.most_workers is None or len(self._workers) < site.most_workers
-            if has_slot and len(self._starting) * site.batches_per_worker < self._wanted:
+            is_short = len(self._starting) * site.batches_per_worker < self._wanted
+            if has_slot and is_short and not (start_failed and has_one):
                 self._start_worker()
             # A worker that is starting has limits of its own, and one that is ending frees its slot soon.
             held_up = not self._starting and not any(w.ending or w.party is party for w in self._workers)

@@ -12,21 +12,19 @@ from ratchet.config.entries import TOKEN_FACTORY_KEY, ProjectFile
 from ratchet.config.errors import UserError
 from ratchet.config.load import SECRET_SETTINGS, Config, load_config
 from ratchet.config.project_file import FILE_NAME
-from ratchet.config.settings import Settings
 
-# The beginnings of the settings that a sidecar, a sandbox or a harness reads.
+# The beginnings of the settings that a sidecar or a sandbox reads.
 _SETTINGS = (
     "NEBIUS_TF_",
     "RATCHET_AGENT_",
-    "RATCHET_COMMAND",
     "RATCHET_DEFAULT_MAX_",
     "RATCHET_FEATURE_RESPONSES_",
     "RATCHET_HARNESS",
-    "RATCHET_HERMES_",
     "RATCHET_LOG_",
     "RATCHET_MODEL_",
     "RATCHET_OPENSHELL_",
-    "RATCHET_PROXY_",
+    "RATCHET_PROXY_PORT",
+    "RATCHET_PROXY_URL",
     "RATCHET_PUBLIC_MODE",
     "RATCHET_SANDBOX",
     "RATCHET_SIM_",
@@ -56,8 +54,8 @@ class Boot(Struct, frozen=True):
 def boot_for(config: Config, *, shares_files: bool, number: int, beat_s: float) -> Boot:
     """`number` counts a runner's workers, so that no two draw the same noise from the simulator."""
     settings = config.settings
-    names = [name.upper() for name in Settings.model_fields if name.upper().startswith(_SETTINGS)]
-    names = [name for name in names if name not in SECRET_SETTINGS] + _key_names(config, shares_files)
+    names = [name for name in config.variables if name.startswith(_SETTINGS)]
+    names = [name for name in names if name not in config.secret_names] + _key_names(config, shares_files)
     variables = {name: value for name in names if (value := config.variable(name))}
     variables["RATCHET_UPSTREAM"] = settings.ratchet_upstream
     variables["RATCHET_SIM_SEED"] = str(settings.ratchet_sim_seed + (number << 32))
@@ -92,8 +90,10 @@ def _clouds(config: Config) -> set[str]:
 
 
 def _file(config: Config) -> dict[str, Any]:
-    """A worker calls no judge and embeds nothing."""
-    file = config.file.model_dump(mode="json", exclude_unset=True, exclude={"models", "providers"})
+    """A worker calls no judge and embeds nothing, and each batch brings its own tools and agent."""
+    file = config.file.model_dump(mode="json", exclude_unset=True, include={"prices"})
+    if config.settings.ratchet_harness != "minimal":
+        file["harness"] = {"image": config.file.harness.image}
     file["providers"] = {}
     for name, entry in config.file.providers.items():
         table = entry.model_dump(mode="json", exclude_unset=True)

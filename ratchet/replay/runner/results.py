@@ -27,8 +27,8 @@ class Results:
             raise ValueError("an impossible cost")
         length = len(self._batch.scripts[self._batch.jobs[played.job].script].recorded.messages)
         reached = 0
-        for stretch in sorted(played.stretches, key=lambda each: each.start):
-            if not (reached <= stretch.start < stretch.stop <= length and 0 <= stretch.turn < length):
+        for stretch in sorted(played.stretches, key=lambda each: (each.start, each.stop)):
+            if not (reached <= stretch.start <= stretch.stop <= length and 0 <= stretch.turn < length):
                 raise ValueError("a replay that does not fit its golden")
             reached = stretch.stop
         if not (played.stretches or played.failure):

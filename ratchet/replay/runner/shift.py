@@ -52,7 +52,7 @@ class _Shift:
             # The sidecar's refusals are about its scratch ledger, and the check has its own words for them.
             debugging = config.settings.ratchet_log_level == "DEBUG"
             configure_logs("DEBUG" if debugging else "ERROR", config.secret_values)
-            sandbox = sandbox_for(config)
+            sandbox = sandbox_for(config, config.file.harness.image)
             await sandbox.check()
             await sandbox.sweep()
             async with open_player(config, scratch) as player, asyncio.TaskGroup() as batches:

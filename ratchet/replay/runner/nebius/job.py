@@ -16,7 +16,6 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from ratchet.replay.runner.link import BEATS_PER_SILENCE
 from ratchet.replay.runner.nebius.bucket import Access, Bucket, MountedBucket
 from ratchet.replay.runner.relay import Relay
 
@@ -32,8 +31,9 @@ class JobSecret(Struct, frozen=True):
     access: Access | None
 
 
-def poll_s(silence_s: float) -> float:
-    return min(1.0, silence_s / BEATS_PER_SILENCE / 4)
+def poll_s(busy_at: float) -> float:
+    """Eager just after something has happened, and down to once a second when nothing does."""
+    return min(1.0, 0.05 + (time.monotonic() - busy_at) / 10)
 
 
 class _Courier:
@@ -44,17 +44,16 @@ class _Courier:
         self._bucket = Bucket(access) if access else MountedBucket(Path(os.environ[MOUNT_VARIABLE]))
         self._relay = Relay()
         self._seen: set[str] = set()
-        self._heard_at = time.monotonic()
+        self._heard_at = self._busy_at = time.monotonic()
         self._read = self._written = 0
         self._unwritten: list[bytes] = []
 
     async def run(self, boot: bytes) -> None:
         """A job whose check has died ends by itself, so that its machine stops billing."""
-        pause_s = poll_s(self._silence_s)
         async with self._relay.running(boot):
             while time.monotonic() - self._heard_at < self._silence_s:
                 ended = self._relay.ended
-                self._unwritten += await self._relay.fetch(pause_s)
+                self._unwritten += await self._relay.fetch(poll_s(self._busy_at))
                 with contextlib.suppress(OSError):
                     await self._read_in()
                     # With no lease there is no reader, and nobody to delete what is written.
@@ -81,6 +80,7 @@ class _Courier:
             await asyncio.to_thread(self._bucket.put, key, self._unwritten[0])
             del self._unwritten[0]
             self._written += 1
+            self._busy_at = time.monotonic()
 
 
 async def _run(name: str, secret: JobSecret) -> None:

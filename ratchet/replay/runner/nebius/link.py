@@ -22,14 +22,19 @@ log = structlog.get_logger()
 async def remove(cloud: Cloud, bucket: Bucket, name: str) -> None:
     """Each part is tried whatever became of the others. The next start sweeps what is left."""
 
+    failed = False
+
     def empty_folder() -> None:
         for found in bucket.names(f"{ROOT}/{name}"):
-            bucket.delete(f"{ROOT}/{name}/{found}")
+            # A lapsed lease is how another machine knows that the rest is an orphan.
+            if not (failed and found.startswith("in/lease-")):
+                bucket.delete(f"{ROOT}/{name}/{found}")
 
     for step in (cloud.remove_job, cloud.remove_secret, lambda _: asyncio.to_thread(empty_folder)):
         try:
             await step(name)
         except (CloudError, OSError) as error:
+            failed = True
             log.warning("a job was not fully removed", job=name, cause=error)
 
 
@@ -83,14 +88,14 @@ class NebiusLink:
 
     async def _wait_until_running(self) -> None:
         limit_s = self._settings.ratchet_jobs_provision_s
-        deadline = time.monotonic() + limit_s
+        began = time.monotonic()
         while (state := await self._state())[0] not in ("RUNNING", *ENDED):
-            if time.monotonic() >= deadline:
+            if time.monotonic() >= began + limit_s:
                 raise WorkerLostError(
                     f"The job was still {state[0]} after {limit_s:g} s. Check that Nebius can pull "
                     f"{self._settings.ratchet_worker_image}, or raise RATCHET_JOBS_PROVISION_S."
                 )
-            await asyncio.sleep(2 * poll_s(self._silence_s))
+            await asyncio.sleep(2 * poll_s(began))
 
     async def _state(self) -> tuple[str, str]:
         try:
@@ -116,7 +121,7 @@ class NebiusLink:
         self._unsent.append(line)
 
     async def receive(self) -> bytes:
-        state, details = "", ""
+        state, details, began = "", "", time.monotonic()
         while True:
             with contextlib.suppress(OSError):
                 if line := await despite_cancelling(asyncio.to_thread(self._exchange)):
@@ -127,7 +132,7 @@ class NebiusLink:
             if time.monotonic() >= self._state_due:
                 state, details = await self._state()
                 self._state_due = 0 if state in ENDED else time.monotonic() + self._beat_s
-            await asyncio.sleep(poll_s(self._silence_s))
+            await asyncio.sleep(poll_s(began))
 
     def _exchange(self) -> bytes | None:
         while self._unsent:

@@ -1,0 +1,83 @@
+"""What every runner does alike."""
+
+import asyncio
+import subprocess
+
+import pytest
+
+from ratchet.replay.runner.choose import check_runner
+from tests.support.runners import kinds, rig_for, until, usd
+from tests.support.upstream import KEY
+
+
+async def test_one_worker_plays_round_after_round_and_settles_at_the_bill(place, shop):
+    async with rig_for(shop, silence_s=12) as rig:
+        assert rig.runner.is_remote == place.is_remote
+        results, workers = await rig.start(3), place.workers()
+        # Another start-up, with its sweep, spends nothing and spares this one.
+        assert await check_runner(shop.project.config())
+        results += await rig.start(2)
+        assert place.workers() == workers and len(workers) == 1
+        total = await rig.total()
+    assert kinds(results) == [None] * 5
+    for result in results:
+        (stretch,) = result.stretches
+        calls = [call.name for message in stretch.messages for call in message.tool_calls]
+        assert calls == ["lookup_order", "issue_refund"]
+    assert (usd(total.settled), total.reserved, total.estimated) == (shop.upstream.bill, 0, 0)
+    assert {headers["authorization"] for headers in shop.upstream.headers} == {f"Bearer {KEY}"}
+    assert not place.leftovers()
+
+
+async def test_a_killed_worker_is_charged_in_full_and_retried_on_a_new_allowance(place, shop):
+    shop.upstream.open.clear()
+    async with rig_for(shop, silence_s=12) as rig:
+        playing = rig.start(2)
+        await until(lambda: len(shop.upstream.requests) == 2)
+        allowance, billed = (await rig.total()).reserved, shop.upstream.bill
+        place.signal_worker()
+        await until(lambda: len(shop.upstream.requests) == 4)
+        shop.upstream.open.set()
+        assert kinds(await playing) == [None, None]
+        lost, retried = await rig.charges()
+    assert lost == ("unknown", allowance, allowance) and usd(allowance) > billed
+    assert (*retried[:2], usd(retried[2])) == ("usage", allowance, shop.upstream.bill - billed)
+    assert not place.leftovers()
+
+
+async def test_cancelling_lets_calls_in_flight_settle_at_their_usage(place, shop):
+    shop.upstream.open.clear()
+    async with rig_for(shop, silence_s=12) as rig:
+        playing = rig.start(2)
+        await until(lambda: len(shop.upstream.requests) == 2)
+        playing.cancel()
+        # Word may have to travel through a bucket.
+        await asyncio.sleep(1 if place.is_remote else 0.2)
+        assert not playing.done()
+        shop.upstream.open.set()
+        with pytest.raises(asyncio.CancelledError):
+            await playing
+        total = await rig.total()
+    assert len(shop.upstream.requests) < 6
+    assert (usd(total.settled), total.reserved, total.estimated) == (shop.upstream.bill, 0, 0)
+    assert not place.leftovers()
+
+
+async def test_a_check_that_is_killed_leaves_nothing_behind_and_is_charged(place, shop):
+    await shop.bless(count=1)
+    shop.edit("amount of 40", "amount of 45")
+    shop.upstream.open.clear()
+    check = shop.project.start("check", stdout=subprocess.DEVNULL)
+    await until(lambda: shop.upstream.requests and place.workers())
+    check.kill()
+    check.wait()
+    if "NEBIUS_API_KEY" in place.env:
+        # Its job would end itself after two minutes. The next start does not wait for that.
+        await check_runner(shop.project.config())
+    await until(lambda: not place.leftovers(), 20)
+    async with shop.project.services() as services:
+        query = "SELECT basis, reserved, amount FROM charges"
+        ((basis, reserved, amount),) = await (await services.ledger()).db.read(
+            lambda db: [*db.execute(query)]
+        )
+    assert (basis, amount) == ("orphan", reserved) and usd(amount) > shop.upstream.bill

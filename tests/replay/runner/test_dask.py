@@ -1,0 +1,119 @@
+import asyncio
+from decimal import Decimal
+
+import pytest
+from aiohttp import web
+
+from ratchet.config.errors import UserError
+from ratchet.daemon.blessing import bless_project
+from ratchet.daemon.gating import check_project
+from ratchet.daemon.scenario_project import lay_out, record_tasks
+from ratchet.gate.check import Silent
+from ratchet.ledger import report
+from ratchet.replay.runner.choose import check_runner
+from ratchet.sim.scenario import list_scenarios
+from ratchet.sim.server import Simulator
+from ratchet.wire.jsonio import loads
+from tests.support.runners import kinds, rig_for, until, usd
+from tests.support.runners_dask import certificates
+from tests.support.shop import SKILLS_TABLE
+from tests.support.upstream import KEY, cost
+
+
+def follow_skills(upstream):
+    """Makes the upstream a model that reads skills, and that still keeps its own bill."""
+    simulator = Simulator()
+
+    async def answer(request, body):
+        reply = loads(b"".join(simulator.respond("chat/completions", body).chunks))
+        upstream.bill += cost(reply["usage"]["prompt_tokens"], reply["usage"]["completion_tokens"])
+        await until(upstream.open.is_set)
+        return web.json_response(reply)
+
+    upstream.handler = answer
+
+
+async def test_a_scenario_gets_the_same_verdict_with_one_of_two_workers_killed(cluster, project, upstream):
+    scenario = next(s for s in list_scenarios(project.config().settings.ratchet_scenarios_dir) if s.demo)
+    skills = lay_out(scenario, project.root)
+    project.use(upstream, SKILLS_TABLE)
+    project.env |= {"RATCHET_MODEL_SUPER": "acme-large", "RATCHET_BATCH_SIZE": "4"}
+    follow_skills(upstream)
+    async with project.services() as services:
+        await record_tasks(services, scenario, scenario.tasks, skills)
+        await bless_project(services)
+    scenario.edit(scenario.demo.harmful).apply(skills)
+
+    async def check(**env):
+        async with project.services(RATCHET_CACHE_TTL_DAYS="0", **env) as services:
+            verdict = await check_project(services, Silent())
+        return verdict.decision, verdict.summary, {g.id: g.outcome for g in verdict.goldens}
+
+    here = await check()
+    async with project.services() as services:
+        ledger = await services.ledger()
+
+        async def books():
+            billed = upstream.bill
+            total = (await report.today(ledger)).caps[0].total
+            assert usd(total.settled + total.reserved) >= billed
+            return total
+
+        upstream.open.clear()
+        before = len(upstream.requests)
+        checking = asyncio.create_task(check(**cluster.fill().env))
+        await until(lambda: len(upstream.requests) == before + 8 or checking.done())
+        assert len(cluster.workers()) == 2
+        cluster.kill_busy_member()
+        upstream.open.set()
+        while not checking.done():
+            await books()
+            await asyncio.sleep(0.01)
+        total = await books()
+    assert await checking == here and here[0] == "BLOCK"
+    assert total.estimated > 0 and total.reserved == 0
+    await until(lambda: not cluster.leftovers())
+    assert KEY not in cluster.log.read_text()
+
+
+async def test_a_task_that_dask_runs_again_spends_nothing(dask, shop, monkeypatch):
+    from ratchet.replay.runner.dask.site import DaskLink
+
+    # Holds back the clean-up, which would otherwise cancel the task before Dask could run it again.
+    may_close, close = asyncio.Event(), DaskLink.close
+
+    async def close_later(link):
+        await may_close.wait()
+        await close(link)
+
+    monkeypatch.setattr(DaskLink, "close", close_later)
+    shop.upstream.open.clear()
+    async with rig_for(shop, RATCHET_REPLAY_RETRY_ONCE="false") as rig:
+        try:
+            playing = rig.start(2)
+            await until(lambda: len(shop.upstream.requests) == 2)
+            (first,) = dask.workers()
+            dask.kill_busy_member()
+            assert kinds(await playing) == ["crash", "crash"]
+            await until(lambda: (now := dask.workers()) and first not in now and dask.leftovers() != now)
+            await asyncio.sleep(0.5)
+        finally:
+            may_close.set()
+        assert [basis for basis, *_ in await rig.charges()] == ["unknown"]
+    assert len(shop.upstream.requests) == 2
+    await until(lambda: not dask.leftovers())
+
+
+async def test_a_cluster_is_refused_without_mutual_tls(dask, shop, tmp_path):
+    stranger = certificates(tmp_path / "other")
+    plain = dask.env["RATCHET_DASK_SCHEDULER"].replace("tls:", "tcp:")
+    for env, message in [
+        ({"RATCHET_DASK_SCHEDULER": plain}, "needs TLS"),
+        ({"RATCHET_DASK_TLS_CERT": ""}, "needs mutual TLS"),
+        ({"RATCHET_DASK_TLS_KEY": "missing.pem"}, "RATCHET_DASK_TLS_KEY names"),
+        (stranger, "Cannot reach Dask"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            await check_runner(shop.project.config(**env))
+    assert "mutual TLS, and 2 workers" in await check_runner(shop.project.config())
+    assert shop.upstream.bill == Decimal(0)

@@ -1,0 +1,76 @@
+import asyncio
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from ratchet.config.errors import UserError
+from ratchet.replay.runner.choose import check_runner, runner_for
+from tests.support.runners import kinds, rig_for, until
+
+
+async def test_a_slow_call_is_not_silence_but_a_frozen_worker_is(local, shop, monkeypatch):
+    monkeypatch.setattr("ratchet.replay.runner.local.LEAVING_S", 0.1)
+    shop.upstream.open.clear()
+    async with rig_for(shop, silence_s=3, RATCHET_REPLAY_RETRY_ONCE="false") as rig:
+        playing = rig.start(1)
+        await until(lambda: shop.upstream.requests)
+        assert not (await asyncio.wait([playing], timeout=3.5))[0]
+        local.signal_worker(signal.SIGSTOP)
+        (result,) = await playing
+        ((basis, reserved, amount),) = await rig.charges()
+    assert "no heartbeat for 3 s" in result.failure.detail and (basis, amount) == ("unknown", reserved)
+    assert not local.leftovers()
+
+
+async def test_a_worker_that_died_idle_costs_nothing(local, shop):
+    async with rig_for(shop) as rig:
+        await rig.start(1)
+        local.signal_worker()
+        await until(lambda: not local.leftovers())
+        assert kinds(await rig.start(1)) == [None]
+        assert [basis for basis, *_ in await rig.charges()] == ["usage", "usage"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+async def test_a_signal_stops_the_command_once_its_calls_have_settled(local, shop, number):
+    await shop.bless(count=1)
+    shop.edit("amount of 40", "amount of 45")
+    shop.upstream.open.clear()
+    check = shop.project.start("check", stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+    await until(lambda: len(shop.upstream.requests) == 8 and local.workers())
+    check.send_signal(number)
+    assert any("stopping" in line for line in check.stderr)
+    await asyncio.sleep(0.2)
+    shop.upstream.open.set()
+    assert "Traceback" not in check.stderr.read() and check.wait() == 128 + number
+    spend = shop.project.json("spend")
+    assert (float(spend["today_usd"]), float(spend["reserved_usd"])) == (float(shop.upstream.bill), 0)
+    assert not local.leftovers()
+
+
+async def test_a_workers_refusal_is_the_users_error_and_reserves_nothing(local, shop, monkeypatch):
+    monkeypatch.setattr("ratchet.replay.runner.boot.__version__", "0.0.0")
+    async with rig_for(shop) as rig:
+        with pytest.raises(UserError, match="Install the same version"):
+            await rig.start(25)
+        assert not await rig.charges()
+    assert not local.leftovers()
+
+
+async def test_a_sandbox_that_cannot_run_is_refused_at_start_up(local, shop, monkeypatch):
+    with pytest.raises(UserError, match="refused in public mode"):
+        await check_runner(shop.project.config(RATCHET_PUBLIC_MODE="true"))
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{local.temp}/no.sock")
+    async with shop.project.services(RATCHET_SANDBOX="docker") as services:
+        with pytest.raises(UserError, match="Docker"):
+            await services.runner()
+
+
+@pytest.mark.parametrize("name", ["dask", "nebius"])
+def test_a_missing_extra_is_one_line(project, monkeypatch, name):
+    monkeypatch.delitem(sys.modules, f"ratchet.replay.runner.{name}.site", raising=False)
+    monkeypatch.setitem(sys.modules, {"dask": "distributed", "nebius": "botocore"}[name], None)
+    with pytest.raises(UserError, match=rf"^[^\n]*pip install 'ratchet-ci\[{name}\]'$"):
+        runner_for(project.config(RATCHET_JOB_RUNNER=name))

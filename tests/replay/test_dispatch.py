@@ -1,0 +1,232 @@
+import asyncio
+import contextlib
+import dataclasses
+from decimal import Decimal
+
+import pytest
+from msgspec.structs import replace
+
+from ratchet.config.money import usd_text
+from ratchet.ledger.entries import Claim, Envelope, released
+from ratchet.replay.batch import Failure, Played, Spent, Stretch
+from ratchet.replay.runner.base import Runner
+from ratchet.replay.runner.link import WorkerLostError
+from ratchet.replay.runner.protocol import Play, Ready, line_of, read_command
+from tests.support.runners import kinds, rig_for, until, usd
+from tests.support.shop import Shop
+
+
+@pytest.fixture
+def shop(project, upstream):
+    return Shop(project, upstream)
+
+
+class Scripted:
+    """A site whose workers answer each batch with whatever `answer` gives."""
+
+    is_remote, shares_files, batches_per_worker, most_workers = True, False, 1, 1
+
+    def __init__(self, rig, answer):
+        self.answer, self.batches = answer, []
+        rig.runner = Runner(rig.services.config, self)
+        rig.services.push_async_callback(rig.runner.aclose)
+
+    def link(self):
+        self._words = asyncio.Queue()
+        return self
+
+    async def open(self, boot):
+        self._words.put_nowait(Ready())
+
+    def send(self, line):
+        if isinstance(command := read_command(line), Play):
+            self.batches.append(command.batch)
+            for word in self.answer(command.batch):
+                self._words.put_nowait(word)
+
+    async def receive(self):
+        if isinstance(word := await self._words.get(), Exception):
+            raise word
+        return word if isinstance(word, bytes) else line_of(word)
+
+    async def close(self):
+        pass
+
+
+def fine(batch, job=0, **changes):
+    return replace(Played(batch.id, job, (Stretch(0, 2, 4, ()),), cost=5), **changes)
+
+
+def all_fine(batch):
+    return [*(fine(batch, job) for job in range(len(batch.jobs))), Spent(batch.id, 5 * len(batch.jobs))]
+
+
+def dies(batch):
+    return [WorkerLostError("It died.")]
+
+
+def runs_out(batch):
+    return [fine(batch, stretches=(), failure=Failure("allowance", "")), Spent(batch.id, 5)]
+
+
+async def test_batches_follow_the_setting(shop):
+    async with rig_for(shop, RATCHET_BATCH_SIZE="4", RATCHET_REPLAY_TIMEOUT_S="77") as rig:
+        site = Scripted(rig, all_fine)
+        assert kinds(await rig.start(9)) == [None] * 9
+    assert [(len(batch.jobs), batch.timeout_s) for batch in site.batches] == [(4, 77), (4, 77), (1, 77)]
+
+
+@pytest.mark.parametrize(
+    ("answers", "retry", "outcome", "growth"),
+    [
+        ([dies, dies], "true", "crash", [False]),
+        ([dies], "false", "crash", []),
+        ([runs_out, runs_out], "false", "allowance", [True]),
+        ([dies, runs_out, all_fine], "true", None, [False, True]),
+    ],
+)
+async def test_a_crash_and_a_spent_allowance_each_earn_one_retry(shop, answers, retry, outcome, growth):
+    async with rig_for(shop, RATCHET_REPLAY_RETRY_ONCE=retry) as rig:
+        site = Scripted(rig, lambda batch: answers[len(site.batches) - 1](batch))
+        assert kinds(await rig.start(1)) == [outcome]
+        assert len(await rig.charges()) == len(answers)
+    amounts = [batch.allowance for batch in site.batches]
+    assert [amounts[n + 1] > amounts[n] for n in range(len(amounts) - 1)] == growth
+
+
+async def test_only_what_a_lost_worker_left_undone_is_played_again(shop):
+    async with rig_for(shop) as rig:
+        site = Scripted(rig, lambda b: all_fine(b) if site.batches[1:] else [fine(b, 1), *dies(b)])
+        assert kinds(await rig.start(3)) == [None] * 3
+    assert [len(batch.jobs) for batch in site.batches] == [3, 2]
+
+
+async def test_a_word_that_cannot_be_true_loses_the_worker_and_its_allowance(shop):
+    lies = [
+        lambda b: [fine(b, 2)],
+        lambda b: [fine(b, -1)],
+        lambda b: [fine(b), fine(b)],
+        lambda b: [fine(b, cost=-1)],
+        lambda b: [replace(fine(b), batch="another")],
+        lambda b: [fine(b, stretches=())],
+        lambda b: [fine(b, stretches=(Stretch(0, 2, 99, ()),))],
+        lambda b: [fine(b, stretches=(Stretch(-1, 2, 4, ()),))],
+        lambda b: [fine(b, stretches=(Stretch(0, 2, 5, ()), Stretch(0, 4, 6, ())))],
+        lambda b: [fine(b), Spent(b.id, 4)],
+        lambda b: [Spent(b.id, -1)],
+        lambda b: [Spent(b.id, 10**30)],
+        lambda b: [Spent(b.id, 1, estimated=2)],
+        lambda b: [b"Segmentation fault\n"],
+    ]
+    async with rig_for(shop, RATCHET_REPLAY_RETRY_ONCE="false", RATCHET_DAILY_USD_CAP="100") as rig:
+        for lie in lies:
+            site = Scripted(rig, lie)
+            *_, last = await rig.start(2)
+            assert last.failure.detail.startswith("The worker sent")
+            allowance = site.batches[0].allowance
+            assert (await rig.charges())[-1] == ("unknown", allowance, allowance)
+
+
+async def test_an_overrun_is_booked_as_it_is(shop):
+    async with rig_for(shop) as rig:
+        site = Scripted(rig, lambda batch: [fine(batch), Spent(batch.id, batch.allowance + 9)])
+        await rig.start(1)
+        assert (await rig.total()).settled == site.batches[0].allowance + 9
+
+
+async def test_a_party_that_finds_every_worker_taken_gives_up_in_time(shop):
+    async with rig_for(shop, RATCHET_JOBS_SUBMIT_WAIT_S="0.05") as rig:
+        site = Scripted(rig, lambda batch: [])
+        first = rig.start(1)
+        await until(lambda: site.batches)
+        (second,) = await rig.start(1)
+        for word in all_fine(site.batches[0]):
+            site._words.put_nowait(word)
+        assert kinds(await first) == [None] and "No worker came free" in second.failure.detail
+
+
+async def test_where_no_second_worker_will_start_the_first_does_it_all(shop):
+    class Unstartable(Scripted):
+        async def open(self, boot):
+            await until(lambda: site.batches)
+            site.answer = all_fine
+            raise WorkerLostError("There is no quota.")
+
+        async def close(self):
+            for word in all_fine(site.batches[0]) if len(links) == 1 else ():
+                site._words.put_nowait(word)
+
+    async with rig_for(shop, RATCHET_BATCH_SIZE="1", RATCHET_REPLAY_RETRY_ONCE="false") as rig:
+        links = [Unstartable(rig, None), Unstartable(rig, None)]
+        site = Scripted(rig, lambda batch: [])
+        links.insert(0, site.link())
+        site.most_workers, site.link = 2, lambda: links.pop(0)
+        assert kinds(await rig.start(2)) == [None, None]
+
+
+async def test_a_real_agents_allowance_covers_its_baseline_and_its_prompt_may_be_empty(shop):
+    async with rig_for(shop) as rig:
+        stretches = (Stretch(0, 0, 0, ()), Stretch(0, 2, 4, ()))
+        site = Scripted(rig, lambda batch: [fine(batch, stretches=stretches), Spent(batch.id, 5)])
+        await rig.start(1)
+        rig.order = dataclasses.replace(rig.order, script=replace(rig.order.script, wants_baseline=True))
+        assert kinds(await rig.start(1)) == [None]
+    assert site.batches[1].allowance - site.batches[0].allowance == 3 * 2 * rig.order.price.of(None)
+
+
+async def test_a_check_that_just_fits_finishes_and_one_that_does_not_stays_under(shop):
+    async with rig_for(shop) as rig:
+        await rig.start(12)
+        cost, worst = int(shop.upstream.bill * 10**9), rig.order.price.worst_call
+        fitting = rig.dispatcher(Envelope("fits", cost + worst, "the cap"))
+        assert kinds(await rig.start(12, fitting)) == [None] * 12 and fitting.spent == cost
+        short = rig.dispatcher(Envelope("short", cost // 2 + worst, "the cap"))
+        results = kinds(await rig.start(12, short))
+        assert 6 <= results.count(None) < 12 and set(results) == {None, "cap"} and short.halted.kind == "cap"
+        assert usd((await rig.total()).settled) == shop.upstream.bill
+
+
+@pytest.mark.parametrize(("cap", "finishes"), [("0.5", True), ("0.05", False)])
+async def test_two_checks_at_once_share_one_cap(shop, cap, finishes):
+    shop.upstream.output_tokens, shop.upstream.delay = 200, 0.005
+    env = {"RATCHET_DAILY_USD_CAP": cap, "RATCHET_DEFAULT_MAX_OUTPUT_TOKENS": "400"}
+    async with rig_for(shop, **env) as one, rig_for(shop, **env) as other:
+        results = await asyncio.gather(one.start(12), other.start(12))
+        await other.total()
+        total = await one.total()
+    assert {*kinds(results[0]), *kinds(results[1])} == ({None} if finishes else {None, "cap"})
+    assert shop.upstream.bill == usd(total.settled) <= Decimal(cap) and not total.reserved
+
+
+async def test_allowances_leave_half_of_the_cap_to_live_agents(shop):
+    shop.upstream.open.clear()
+    async with rig_for(
+        shop, RATCHET_DAILY_USD_CAP=usd_text(2 * 10**9), RATCHET_RESERVATION_WAIT_S="0"
+    ) as rig:
+        playing = rig.start(30)
+        await until(lambda: len(shop.upstream.requests) >= 4)
+        live = await rig.ledger.reserve(Claim(amount=10**9, purpose="agent", model="acme-large"))
+        rig.ledger.settle(released(live))
+        shop.upstream.open.set()
+        assert kinds(await playing) == [None] * 30
+
+
+async def test_stopping_one_check_leaves_another_on_the_same_runner_alone(shop):
+    shop.upstream.open.clear()
+    async with rig_for(shop) as rig:
+        stopped, other = rig.start(1), rig.start(1)
+        await until(lambda: len(shop.upstream.requests) == 2)
+        stopped.cancel()
+        await asyncio.sleep(0.1)
+        shop.upstream.open.set()
+        with contextlib.suppress(asyncio.CancelledError):
+            await stopped
+        assert kinds(await other) == [None] == kinds(await rig.start(1))
+        assert usd((await rig.total()).settled) == shop.upstream.bill
+
+
+async def test_a_replay_past_its_timeout_is_not_retried_and_its_call_is_charged(shop):
+    shop.upstream.open.clear()
+    async with rig_for(shop, RATCHET_REPLAY_TIMEOUT_S="1") as rig:
+        assert kinds(await rig.start(1)) == ["timeout"] and len(shop.upstream.requests) == 1
+        assert usd((await rig.total()).estimated) > shop.upstream.bill

@@ -1,0 +1,114 @@
+"""Orders to replay, and a dispatcher on a real ledger, for the tests of every runner."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import time
+from decimal import Decimal
+
+import psutil
+
+from ratchet.gate.case import Case, Proposal
+from ratchet.ledger import report
+from ratchet.ledger.entries import Claim
+from ratchet.proxy.client import PipelineClient
+from ratchet.replay.dispatch import Dispatcher
+from ratchet.replay.runner.choose import runner_for
+from ratchet.skills.source import SkillSource
+
+
+async def until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        await asyncio.sleep(0.02)
+    return result
+
+
+def usd(nano):
+    return Decimal(nano) / 10**9
+
+
+def workers_below(pid):
+    found = []
+    with contextlib.suppress(psutil.Error):
+        for child in psutil.Process(pid).children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                if child.cmdline()[-1:] == ["ratchet.replay.worker"]:
+                    found.append(child)
+    return found
+
+
+def is_running(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+class Place:
+    """Where a runner's workers run. This one is the local runner's: below the test's own process."""
+
+    is_remote = False
+
+    def __init__(self, temp):
+        self.temp = temp
+        self.env = {}
+        self._seen = set()
+
+    def parents(self):
+        return [os.getpid()]
+
+    def workers(self):
+        """Remembers them, since one whose parent dies can no longer be found."""
+        found = [w for pid in self.parents() for w in workers_below(pid)]
+        self._seen.update(w for w in found if w.environ().get("TMPDIR") == str(self.temp))
+        return [worker for worker in self._seen if is_running(worker)]
+
+    def signal_worker(self, number=signal.SIGKILL):
+        (worker,) = self.workers()
+        worker.send_signal(number)
+
+    def leftovers(self):
+        return [*self.workers(), *self.temp.glob("*ratchet-*")]
+
+
+class Rig:
+    def __init__(self, services, runner, ledger, order):
+        self.services, self.runner, self.ledger, self.order = services, runner, ledger, order
+
+    def dispatcher(self, envelope=None):
+        payer = Claim(amount=0, purpose="agent", model="", envelope=envelope)
+        return Dispatcher(self.services.config, self.ledger, self.runner, payer, lambda: None)
+
+    def start(self, replays, dispatcher=None):
+        return asyncio.create_task((dispatcher or self.dispatcher()).play([self.order] * replays))
+
+    async def total(self):
+        await self.ledger.flush()
+        return (await report.today(self.ledger)).caps[0].total
+
+    async def charges(self):
+        """Each as (basis, reserved, amount)."""
+        await self.ledger.flush()
+        query = "SELECT basis, reserved, amount FROM charges ORDER BY rowid"
+        return await self.ledger.db.read(lambda db: [tuple(row) for row in db.execute(query)])
+
+
+@contextlib.asynccontextmanager
+async def rig_for(shop, silence_s=24, **env):
+    """Its order makes three calls: a look-up, a refund of 40 and an answer."""
+    if not hasattr(shop, "golden"):
+        (shop.golden,) = await shop.bless(count=1)
+    async with shop.project.services(**env) as services:
+        skills = SkillSource.of(services.config).working()
+        case = Case(shop.golden, Proposal(skills, skills), services.config)
+        case.prepare(PipelineClient(await services.pipeline()))
+        async with contextlib.aclosing(runner_for(services.config, silence_s)) as runner:
+            await runner.open()
+            yield Rig(services, runner, await services.ledger(), case.orders["candidate"])
+
+
+def kinds(results):
+    return [result.failure and result.failure.kind for result in results]
