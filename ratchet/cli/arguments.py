@@ -15,6 +15,8 @@ MaxUsd = Annotated[
 ]
 
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
+# In the year 9998, so that it can be shown in any time zone.
+_LATEST = 253_370_000_000.0
 
 
 def optional_usd(text: str | None, what: str) -> int | None:
@@ -40,6 +42,6 @@ def moment(text: str, what: str, now: float, zone: tzinfo) -> float:
         return max(0.0, now - float(span[1]) * _SECONDS[span[2]])
     try:
         given = datetime.fromisoformat(text.strip())
-        return max(0.0, given.replace(tzinfo=given.tzinfo or zone).timestamp())
+        return min(max(0.0, given.replace(tzinfo=given.tzinfo or zone).timestamp()), _LATEST)
     except (ValueError, OverflowError):
         raise UserError(f"{what} is {text!r}. Give a span (30m, 1h, 7d), a date or an ISO time.") from None

@@ -24,12 +24,15 @@ def listen(host: str, port: int, setting: str) -> socket.socket:
             if host != "localhost"
             else socket.AF_INET
         )
-        return socket.create_server((host, port), family=family, backlog=4096)
+        listener = socket.create_server((host, port), family=family, backlog=4096)
     except (OSError, UnicodeError) as error:
         cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
         raise UserError(
             f"Cannot listen on {host}:{port}: {cause}. Stop what uses it, or change {setting}."
         ) from None
+    # Connections inherit it. asyncio's own loop would not set it here, and each reply would stall for 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 class Server(uvicorn.Server):

@@ -7,12 +7,13 @@ from collections.abc import AsyncIterator
 import structlog
 
 from ratchet.config.errors import UserError
+from ratchet.config.text import count_of
 from ratchet.daemon.services import Services
 from ratchet.store.database import Database, StoreError
 from ratchet.store.schema import TRACES_FILE
 from ratchet.traces import debug_log
 from ratchet.traces.privacy.key import KeyLostError
-from ratchet.traces.purge import count_purgeable, forget_key, purge_cache, purge_runs
+from ratchet.traces.purge import count_purgeable, forget_key, purge_cache, purge_runs, rewrite
 from ratchet.traces.store import open_traces_file
 
 log = structlog.get_logger()
@@ -27,7 +28,7 @@ async def traces_file(services: Services) -> AsyncIterator[Database]:
         await db.close()
 
 
-async def purge(services: Services, before: float, *, dry_run: bool = False) -> int:
+async def purge(services: Services, before: float, *, dry_run: bool = False, thorough: bool = True) -> int:
     data = services.settings.ratchet_data_dir
     if not (data / TRACES_FILE).exists():
         return 0
@@ -37,7 +38,16 @@ async def purge(services: Services, before: float, *, dry_run: bool = False) -> 
         # First, since it may be what has filled the disk.
         if await count_purgeable(db, before):
             (data / debug_log.FILE_NAME).unlink(missing_ok=True)
-        return await purge_runs(db, before)
+        purged = await purge_runs(db, before)
+        try:
+            if thorough:
+                await rewrite(db)
+        except StoreError as error:
+            raise UserError(
+                f"Purged {count_of(purged, 'run')}, but scraps may remain until the file can be rewritten "
+                f"({error}). Free as much space as {db.path} takes, and purge again."
+            ) from None
+        return purged
 
 
 async def apply_retention(services: Services) -> None:
@@ -48,7 +58,8 @@ async def apply_retention(services: Services) -> None:
         async with traces_file(services) as db:
             await purge_cache(db, now, settings.ratchet_cache_ttl_days)
         days = settings.ratchet_retention_days
-        if days and (purged := await purge(services, now - days * 86400)):
+        # Rewriting a large file every hour would hold up recording.
+        if days and (purged := await purge(services, now - days * 86400, thorough=False)):
             log.info("purged runs past retention", runs=purged)
     except (StoreError, UserError) as error:
         log.warning("retention not applied; it will be tried again", cause=error)

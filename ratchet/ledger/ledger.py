@@ -27,6 +27,8 @@ MAX_WAITING = 2000
 # Another process's settlements and raises send no signal, and nor does a disk with room again.
 _POLL_S = 0.05
 _PROBE_WAIT_S = 0.5
+# An agent's next call usually comes sooner than this, and then need not wait behind a sync of its last.
+_SETTLE_WITHIN_S = 0.005
 
 log = structlog.get_logger()
 
@@ -110,7 +112,10 @@ class Ledger:
 
     def settle(self, settlement: Settlement) -> None:
         """Not a coroutine, so no cancellation can interrupt it. The write is retried until it lands."""
-        self._commits.add(settlement)
+        if self._waiting:
+            self._commits.add(settlement)
+        else:
+            self._commits.add_within(settlement, _SETTLE_WITHIN_S)
 
     async def claim_once(self, allowance: Reservation) -> bool:
         """True for the first attempt to use an allowance, while it is open and in date. Raises ApiError."""

@@ -10,16 +10,21 @@ T = TypeVar("T")
 class GroupCommit(Generic[T]):
     """`commit` runs in a task of its own, where no caller's cancellation can reach it. It must not raise."""
 
-    def __init__(self, commit: Callable[[list[T]], Awaitable[None]], *, linger_s: float = 0) -> None:
+    def __init__(self, commit: Callable[[list[T]], Awaitable[None]]) -> None:
         self._commit = commit
-        self._linger_s = linger_s
         self._items: list[T] = []
         self._due = False
         self._task: asyncio.Task[None] | None = None
+        self._timer: asyncio.TimerHandle | None = None
 
     def add(self, item: T) -> None:
         self._items.append(item)
         self.nudge()
+
+    def add_within(self, item: T, seconds: float) -> None:
+        """For an item that nobody waits on: it rides with the next commit, or gets one after that long."""
+        self._items.append(item)
+        self._timer = self._timer or asyncio.get_running_loop().call_later(seconds, self.nudge)
 
     def nudge(self) -> None:
         """Asks for a commit even if nothing new has arrived."""
@@ -30,13 +35,17 @@ class GroupCommit(Generic[T]):
     async def _pump(self) -> None:
         try:
             while self._due:
-                if self._linger_s:
-                    await asyncio.sleep(self._linger_s)
+                if self._timer:
+                    self._timer.cancel()
+                    self._timer = None
                 items, self._items, self._due = self._items, [], False
                 await self._commit(items)
         finally:
             self._task = None
 
     async def idle(self) -> None:
-        while self._task:
+        while self._task or self._items:
+            if self._items:
+                self.nudge()
+            assert self._task
             await asyncio.shield(self._task)

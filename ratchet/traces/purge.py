@@ -60,6 +60,15 @@ async def forget_key(db: Database) -> None:
         connection.execute("DELETE FROM facts WHERE name = 'key'")
 
     await db.write(forget)
+    await rewrite(db)
+
+
+async def rewrite(db: Database) -> None:
+    """Deleting zeroes a row, but not the copies that SQLite left behind when it moved it between pages.
+
+    This holds the write lock for as long as it takes to copy what is kept.
+    """
+    await db.maintain("VACUUM")
     await _shrink(db)
 
 
