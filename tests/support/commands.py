@@ -1,0 +1,41 @@
+"""Runs a command in this process, which is many times quicker than starting one."""
+
+import contextlib
+import io
+import json
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
+from ratchet.cli.main import main
+
+
+def ratchet(project, *arguments, status=0, **env):
+    out, err = io.StringIO(), io.StringIO()
+    with (
+        mock.patch.dict(os.environ, project.env | env),
+        mock.patch.object(sys, "argv", ["ratchet", *map(str, arguments)]),
+        # Logging is the whole process's, and must not be left pointing at a buffer.
+        mock.patch("ratchet.config.logs.configure_logs"),
+        contextlib.chdir(project.root),
+        contextlib.redirect_stdout(out),
+        contextlib.redirect_stderr(err),
+        # The command makes an event loop of its own.
+        ThreadPoolExecutor(1) as thread,
+    ):
+        code = thread.submit(main).exception().code
+    assert code == status, f"exit {code}\n{out.getvalue()}\n{err.getvalue()}"
+    return subprocess.CompletedProcess(arguments, code, out.getvalue(), err.getvalue())
+
+
+def ratchet_json(project, *arguments, **env):
+    return json.loads(ratchet(project, *arguments, "--json", **env).stdout)
+
+
+def refused(project, *arguments, **env):
+    """The message of a command that must exit 2 and print nothing else."""
+    result = ratchet(project, *arguments, status=2, **env)
+    assert not result.stdout
+    return result.stderr
