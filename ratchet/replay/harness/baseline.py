@@ -12,8 +12,8 @@ from ratchet.replay.batch import Effect, Effects
 # What the key of every such finding starts with.
 EFFECT = "effect:"
 
-_VARIABLE = re.compile(r"[A-Za-z0-9]*+(?:-[0-9a-f]{4,12}+)*+")
-_RANDOM_NAME = re.compile(r"tmp\w{6,8}")
+_WORD = re.compile(r"[A-Za-z0-9]++")
+_RANDOM_NAME = re.compile(r"\btmp\w{8}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _MOST_FINDINGS = 8
 
 Key = tuple[str, str]
@@ -25,7 +25,7 @@ def _shape(effect: Effect) -> Key:
     def blank(word: re.Match[str]) -> str:
         return "*" if any(map(str.isdigit, word[0])) else word[0]
 
-    name = _VARIABLE.sub(blank, _RANDOM_NAME.sub("*", effect.target))
+    name = _WORD.sub(blank, _RANDOM_NAME.sub("*", effect.target))
     return effect.kind, effect.target if effect.kind == "called" else name
 
 

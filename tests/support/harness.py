@@ -1,0 +1,81 @@
+"""Sandboxes, projects and batches for testing the harnesses."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from ratchet.daemon.http_server import listen, serving
+from ratchet.daemon.mock_tools import mock_tools_app
+from ratchet.replay.batch import Batch, Job, Played, Script
+from ratchet.replay.harness.pack import pack_agent
+from ratchet.replay.player import open_player
+from ratchet.skills.source import SkillSource
+from ratchet.wire.jsonio import dumps, loads
+
+AGENT = Path(__file__).with_name("harness_agent.py").read_text()
+PYTHON = "/usr/bin/python3"
+COMMAND = f'\n[harness]\ncommand = ["{PYTHON}", "agent.py", "{{task}}"]\n'
+
+
+def sandbox_env(name):
+    """The variables that choose this sandbox. Skips the test where it cannot run."""
+    env = {"RATCHET_SANDBOX": name}
+    if name == "docker":
+        if not (image := os.environ.get("RATCHET_TEST_BASE_IMAGE")):
+            pytest.skip("set RATCHET_TEST_BASE_IMAGE to an image with python3, and DOCKER_HOST to an engine")
+        env["RATCHET_WORKER_IMAGE"] = image
+    if name == "bwrap" and not (shutil.which("bwrap") and Path(PYTHON).exists()):
+        pytest.skip(f"needs bubblewrap and {PYTHON}")
+    return env
+
+
+@contextlib.asynccontextmanager
+async def served(app):
+    with listen("127.0.0.1", 0, "") as listener:
+        async with serving(app, listener, grace_s=2):
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+
+
+async def record_agent(project, *tasks, **env):
+    """Runs agent.py through the real `ratchet record`, with the daemon's mock tools."""
+    async with served(mock_tools_app(project.config())) as url:
+        command = ("record", "--", sys.executable, "agent.py", *tasks)
+        await asyncio.to_thread(project.run, *command, RATCHET_MOCK_TOOLS_URL=url, **env)
+
+
+def batch_of(config, goldens, *, copies=1, allowance=10**9, timeout_s=120, model=None):
+    """It has been through JSON, as one that travels would."""
+    skills = SkillSource.of(config).working()
+    agent = pack_agent(config, skills, skills)
+    scripts = tuple(
+        Script(g.conversation, g.slots, skills.digest, model or g.setup.model, 0, agent=agent)
+        for g in goldens
+    )
+    jobs = tuple(Job(number) for number in range(len(scripts)) for _ in range(copies))
+    batch = Batch("b1", allowance, timeout_s, {}, {skills.digest: dict(skills.files)}, scripts, jobs)
+    return msgspec.convert(loads(dumps(batch)), Batch)
+
+
+async def play(config, batch, meanwhile=None):
+    """Each job's result in order, and what the batch spent. `meanwhile` is given the player."""
+    reports = []
+    async with open_player(config, config.root / "var" / "worker") as player:
+        await asyncio.gather(player.play(batch, reports.append), *([meanwhile(player)] if meanwhile else []))
+    *played, spent = reports
+    assert sorted(each.job for each in played) == list(range(len(batch.jobs)))
+    assert not isinstance(spent, Played)
+    return sorted(played, key=lambda each: each.job), spent
+
+
+def made(played):
+    return [m for stretch in played.stretches for m in stretch.messages if m.role != "system"]
+
+
+def calls(played):
+    return [(call.name, call.parsed_arguments) for message in made(played) for call in message.tool_calls]
