@@ -35,7 +35,7 @@ class Attached:
         with stdout, contextlib.suppress(OSError, ValueError, SocketError, DockerException):
             with contextlib.suppress(OSError):  # If it failed to start, stderr says why.
                 self._socket.sendall(job)
-            for number, data in frames_iter(self._stream, tty=False):
+            for number, data in frames_iter(self._stream, tty=False):  # type: ignore[no-untyped-call]
                 if number == _STDOUT:
                     stdout.sendall(data)
                 else:

@@ -95,8 +95,9 @@ class DockerSandbox:
                     await asyncio.to_thread(_remove, api, container["Id"])
 
     def _create(self, api: docker.APIClient, scratch: Path, mounts: Sequence[Mount], limits: Limits) -> None:
+        image = api.inspect_image(self._image)  # type: ignore[no-untyped-call]
         # A volume that the image declares would be writable, and on the host's disk.
-        volumes = (api.inspect_image(self._image).get("Config") or {}).get("Volumes") or {}
+        volumes = (image.get("Config") or {}).get("Volumes") or {}
         tmpfs = dict.fromkeys(set(volumes) - {str(mount.target) for mount in mounts}, "size=1m")
         tmpfs |= dict.fromkeys(WRITABLE, f"size={limits.workspace_mb}m,mode=1777,exec")
         # The cgroup is charged for files in tmpfs too, so it leaves room for a full workspace.

@@ -2,9 +2,9 @@
 
 It reads one job from stdin, and stops everything when stdin closes, which is how it learns that the worker
 has gone. It reports in frames on stdout (see protocol.py). It runs under any Python from 3.9, and imports
-only built-in modules, since `socket`, `subprocess` and `json` would triple its start-up time.
+only built-in modules, since `socket`, `subprocess` and `json` would slow every start.
 """
-# ruff: noqa: PTH, SIM105
+# ruff: noqa: PTH101, PTH103, PTH115, PTH120, PTH123, PTH208, SIM105
 
 from __future__ import annotations
 
@@ -194,7 +194,11 @@ class Run:
                 hard = resource.getrlimit(getattr(resource, name))[1]
                 value = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
                 resource.setrlimit(getattr(resource, name), (value, value))
-            os.read(gate, 1)
+            if self.job["oom_counters"]:  # So that the kernel ends the command, and leaves us to say why.
+                with open("/proc/self/oom_score_adj", "w") as file:
+                    file.write("1000")
+            if not os.read(gate, 1):
+                return
             if argv[0] == "python3":
                 os.execve(sys.executable, [sys.executable, *argv[1:]], env)
             os.execvpe(argv[0], argv, env)
@@ -285,6 +289,8 @@ class Run:
         if not self.child:
             os.close(gate[1])
             self.become_command(env, (stdin[0], stdout[1], stderr[1]), gate[0])
+        guard_self()
+        send(b"s")
         for end in (stdin[0], stdout[1], stderr[1]):
             os.close(end)
         for listener, route in zip(listeners, self.job["routes"]):  # noqa: B905 - Python 3.9
@@ -340,28 +346,32 @@ class Run:
 
 
 def guard_self() -> None:
-    """The command has our user id. Keep it out of our memory and pipes, and adopt its orphans."""
+    """The command has our user id. As process 1 we can shut it out; otherwise we only adopt its orphans."""
     _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
-    if sys.platform == "linux":
+    if sys.platform != "linux":
+        return
+    try:
         import _ctypes
+    except ImportError:
+        if os.getpid() == 1:
+            sys.exit("its Python has no ctypes module")
+        return
 
-        class Call(_ctypes.CFuncPtr):
-            _flags_ = _ctypes.FUNCFLAG_CDECL
+    class Call(_ctypes.CFuncPtr):
+        _flags_ = _ctypes.FUNCFLAG_CDECL
 
-        prctl = Call(_ctypes.dlsym(_ctypes.dlopen(None), "prctl"))  # type: ignore[arg-type]
-        prctl(PR_SET_DUMPABLE, 0, 0, 0, 0)
-        prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    prctl = Call(_ctypes.dlsym(_ctypes.dlopen(None), "prctl"))  # type: ignore[arg-type]
+    option = (PR_SET_DUMPABLE, 0) if os.getpid() == 1 else (PR_SET_CHILD_SUBREAPER, 1)
+    prctl(*option, 0, 0, 0)
 
 
 def main() -> None:
     size = int.from_bytes(sys.stdin.buffer.read(8), "big")
     run = Run(marshal.loads(sys.stdin.buffer.read(size)))
-    guard_self()
     run.lay_out()
     for address, _ in run.job["routes"]:
         if not isinstance(address, str):
             connect(address).close()
-    send(b"s")
     run.supervise()
     run.report()
     os._exit(0)

@@ -86,5 +86,5 @@ def _route(port: int, proof: bytes) -> Route:
 def _require_sdk() -> None:
     if not importlib.util.find_spec("openshell"):
         raise UserError(
-            "The openshell sandbox needs an extra. In Ratchet's source: pip install '.[openshell]'"
+            "The openshell sandbox needs the openshell extra: pip install 'ratchet-ci[openshell]'"
         )
