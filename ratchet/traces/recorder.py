@@ -74,7 +74,7 @@ class Recorder:
         self._vault = traces.vault if traces else Vault(secrets.token_bytes(32))
         self._run_ids: Recent[str, str] = Recent(REMEMBERED)
         self._grouping = Grouping(self._chain, StoredEnds(traces.db) if traces else None)
-        self._commits: GroupCommit[_Queued] = GroupCommit(self._commit, linger_s=_LINGER_S)
+        self._commits: GroupCommit[_Queued] = GroupCommit(self._commit)
         self._has_room = asyncio.Event()
         self._closing = False
         self.queued_bytes = 0
@@ -108,7 +108,7 @@ class Recorder:
         if self._packer:
             queued = self._draft(self._packer, placement, ending, head)
             self.queued_bytes += queued.size
-            self._commits.add(queued)
+            self._commits.add_within(queued, _LINGER_S)
 
     def _draft(self, packer: Packer, placement: Placement, ending: Ending, head: int) -> _Queued:
         request, base, reply = placement.request, placement.base, ending.reply or Reply()
