@@ -26,17 +26,19 @@ _TASK_READ = 4096
 
 @app.command()
 def serve() -> None:
-    """Run the proxy until it is told to stop."""
+    """Run the proxy and the scenarios' mock tools until told to stop."""
     from ratchet.daemon.serve import serve
 
     config = configured()
     settings = config.settings
 
-    def announce() -> None:
+    def announce(has_mock_tools: bool) -> None:
         upstream = ", ".join(config.file.providers) or "Token Factory"
         note(f"Proxy:     {settings.ratchet_proxy_url}  (give this to your agent as its base URL)")
         note(f"Upstream:  {f'the offline simulator {SIMULATED}' if config.simulated else upstream}")
         note(f"Daily cap: {dollars(to_nano(settings.ratchet_daily_usd_cap))}")
+        if has_mock_tools:
+            note(f"Mock tools for trying an agent out: {settings.ratchet_mock_tools_url}")
 
     with_services(lambda services: serve(services, announce), config)
 

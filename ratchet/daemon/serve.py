@@ -5,7 +5,7 @@ import contextlib
 import gc
 import resource
 import signal
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 
 import structlog
 
@@ -33,7 +33,8 @@ async def proxy_app(
     return ProxyApp(pipeline, access, (await services.router()).listed_models, envelope)
 
 
-async def serve(services: Services, on_ready: Callable[[], None]) -> None:
+async def serve(services: Services, on_ready: Callable[[bool], None]) -> None:
+    """`on_ready` is told whether the mock tools are being served too."""
     settings = services.settings
     if settings.ratchet_public_mode:
         raise UserError("This version of Ratchet has no public mode. Unset RATCHET_PUBLIC_MODE.")
@@ -46,10 +47,10 @@ async def serve(services: Services, on_ready: Callable[[], None]) -> None:
             "and there is none. Make one with `ratchet keys create NAME`."
         )
     app = await proxy_app(services, pipeline, key_required=exposed)
-    _tune_process()
     stop = asyncio.Event()
     with listen(host, settings.ratchet_proxy_port, "RATCHET_PROXY_PORT") as listener:
-        async with serving(app, listener) as server:
+        async with _mock_tools(services) as has_mock_tools, serving(app, listener) as server:
+            _tune_process()
 
             def on_signal() -> None:
                 if stop.is_set():
@@ -62,13 +63,30 @@ async def serve(services: Services, on_ready: Callable[[], None]) -> None:
             # A terminal that closes may send it twice, and `nohup` asks for it to be ignored.
             if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
                 loop.add_signal_handler(signal.SIGHUP, stop.set)
-            on_ready()
+            on_ready(has_mock_tools)
             upkeep = asyncio.create_task(_keep_up(services))
             await stop.wait()
             upkeep.cancel()
             log.info("stopping; signal again to abandon calls in flight", calls=pipeline.tally.in_flight)
             pipeline.ledger.stop_waiting()
         await asyncio.wait([upkeep])
+
+
+@contextlib.asynccontextmanager
+async def _mock_tools(services: Services) -> AsyncIterator[bool]:
+    """They are only for trying an agent out, so nothing wrong with them may keep the proxy down."""
+    from ratchet.daemon.mock_tools import mock_tools_app
+
+    try:
+        app = mock_tools_app(services.config)
+        listener = listen("127.0.0.1", services.settings.ratchet_mock_tools_port, "RATCHET_MOCK_TOOLS_PORT")
+    except UserError as error:
+        log.warning("mock tools are not served", cause=error)
+        yield False
+        return
+    with listener:
+        async with serving(app, listener, grace_s=1):
+            yield True
 
 
 async def _keep_up(services: Services) -> None:

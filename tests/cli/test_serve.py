@@ -10,6 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from ratchet.daemon import http_server, serve
 from tests.support.commands import ratchet, ratchet_json, refused
 from tests.support.money import CHAT, charged, chat, client_for, code, query, until
+from tests.support.project import free_port
 
 
 @pytest.fixture(autouse=True)
@@ -77,13 +78,15 @@ async def test_beyond_loopback_every_call_needs_a_key(project, monkeypatch):
     """The setting names every address, but the socket that it is given is on loopback."""
     project.env["RATCHET_PROXY_HOST"] = "0.0.0.0"
     listener, ready = http_server.listen("127.0.0.1", 0, ""), asyncio.Event()
-    monkeypatch.setattr(serve, "listen", lambda *_: listener)
+    monkeypatch.setattr(
+        serve, "listen", lambda host, *_: listener if host == "0.0.0.0" else http_server.listen(host, 0, "")
+    )
     monkeypatch.setattr(serve, "_tune_process", lambda: None)
     assert "ratchet keys create" in refused(project, "serve")
     secret = ratchet_json(project, "keys", "create", "team")["key"]
     url = f"http://127.0.0.1:{listener.getsockname()[1]}"
     async with project.services() as services, httpx.AsyncClient(base_url=url, verify=False) as client:
-        running = asyncio.create_task(serve.serve(services, ready.set))
+        running = asyncio.create_task(serve.serve(services, lambda _: ready.set()))
         await ready.wait()
         assert code(await client.post(CHAT, json=chat())) == "key_required"
         assert code(await client.get("/metrics")) == "key_required"
@@ -130,3 +133,13 @@ async def test_metrics_match_the_ledger_and_the_bill(project, upstream):
     counts = {"calls_total": 2, "output_tokens_total": 40, "errors_total": 1, "calls_in_flight": 1}
     expected = money | counts | {"estimated_usd": 0, "overruns_total": 0, "ledger_up": 1}
     assert {name: values[name] for name in expected} == {name: float(n) for name, n in expected.items()}
+
+
+def test_the_mock_tools_are_served_and_neither_they_nor_a_missing_sandbox_keep_the_proxy_down(project):
+    port = str(free_port())
+    project.serve(RATCHET_MOCK_TOOLS_PORT=port)
+    assert httpx.get(f"http://127.0.0.1:{port}/healthz").json()["ok"]
+    assert "lookup_order" in httpx.get(f"http://127.0.0.1:{port}/tools").text
+    second = project.serve(RATCHET_MOCK_TOOLS_PORT=port, RATCHET_SANDBOX="bwrap", PATH="")
+    assert httpx.get(f"{second.url}/healthz").json()["ok"]
+    assert "RATCHET_MOCK_TOOLS_PORT" in second.log.read_text()

@@ -103,7 +103,8 @@ class Project(contextlib.ExitStack):
         port = free_port()
         log = self.root / f"serve-{port}.log"
         with log.open("w") as file:
-            process = self.start("serve", env={"RATCHET_PROXY_PORT": str(port)} | env, stderr=file)
+            ports = {"RATCHET_PROXY_PORT": str(port), "RATCHET_MOCK_TOOLS_PORT": str(free_port())}
+            process = self.start("serve", env=ports | env, stderr=file)
         process.url, process.log = f"http://127.0.0.1:{port}", log
         wait_until(lambda: process.poll() is not None or "Proxy:" in log.read_text())
         assert process.poll() is None, log.read_text()
