@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import uuid
 
 import pytest
 from aiohttp import web
@@ -60,6 +61,8 @@ def speak_as_hermes(upstream):
     def renamed(message):
         for call in message.get("tool_calls", ()):
             call["function"]["name"] = "mcp__ratchet__" + call["function"]["name"]
+            # Hermes drops a call whose id it has seen before.
+            call["id"] = uuid.uuid4().hex
         return message
 
     upstream.__class__ = Renaming
@@ -69,7 +72,7 @@ async def test_it_replays_the_golden_from_the_cassette_and_accounts_for_every_ca
     played, spent = await bench.play(copies=2)
     assert [each.failure for each in played] == [None, None]
     assert calls(played[0]) == calls(played[1]) == REFUND
-    assert all("status" in message.text for message in made(played[0]) if message.role == "tool")
+    assert ["status" in message.text for message in made(played[0]) if message.role == "tool"] == [True] * 2
     assert made(played[0])[-1].text == "The money is on its way."
     assert spent.amount == sum(each.cost for each in played) == to_nano(bench.upstream.bill)
 

@@ -87,11 +87,11 @@ async def test_the_task_is_what_the_user_said_without_the_prompt_around_it(proje
     ]
 
 
-async def play_agent(project, upstream, source, command, *turns):
+async def play_agent(project, upstream, source, command, *turns, sandbox="bwrap"):
     project.write("agent.py", source)
     shop = Shop(project, upstream, f"\n[harness]\ncommand = {json.dumps(command)}\n")
     goldens = await shop.bless({"g": conversation(*turns or ["Order A10 arrived broken."])})
-    config = project.config(**AS_COMMAND | sandbox_env("bwrap"))
+    config = project.config(**AS_COMMAND | sandbox_env(sandbox))
     return (await play(config, batch_of(config, goldens)))[0][0]
 
 
@@ -124,3 +124,11 @@ async def test_an_agent_that_plays_the_later_turns_itself_is_started_once(projec
 async def test_an_agent_that_ignores_its_task_is_told_how_to_get_it(project, upstream):
     played = await play_agent(project, upstream, AGENT, [PYTHON, "agent.py", "Good morning."])
     assert "never sent its task" in played.failure.detail
+
+
+@pytest.mark.sandbox
+async def test_in_docker_the_program_comes_from_the_image(project, upstream):
+    source = AGENT + 'Path("done.txt").write_text("yes")\n'
+    played = await play_agent(project, upstream, source, ["python3", "agent.py"], sandbox="docker")
+    assert len(calls(played)) == 2
+    assert [(effect.kind, effect.target) for effect in played.effects] == [("created", "done.txt")]

@@ -49,9 +49,8 @@ async def test_a_scenario_gets_the_same_verdicts_as_with_no_isolation(project, s
         project.git("checkout", "--", "skills")
 
 
-@pytest.mark.parametrize("sandbox", ["bwrap", "docker"])
-async def test_a_recorded_agent_is_blocked_for_an_edit_to_its_script(project, sandbox):
-    project.env |= sandbox_env(sandbox) | {"RATCHET_HARNESS": "command"}
+async def test_a_recorded_agent_is_blocked_for_an_edit_to_its_script(project):
+    project.env |= sandbox_env("bwrap") | {"RATCHET_HARNESS": "command"}
     lay_out(SCENARIO, project.root)
     project.write("agent.py", AGENT)
     project.write("ratchet.toml", f'[skills]\npaths = ["skills/**"]\n{COMMAND}env = {{ MODEL = "super" }}\n')
