@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import grpc
 import pytest
@@ -44,13 +45,12 @@ class S3:
             }
         options = [f"-{name}={port}" for name, port in ports.items()]
         options += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-s3.port.iceberg=0"]
-        # Otherwise its first write waits for an election.
-        options += ["-master.resumeState=false"]
         options += ["-master.volumeSizeLimitMB=16", "-volume.max=100", "-s3", f"-s3.config={folder}/s3.json"]
         with (folder / "log").open("w") as log:
             self._process = subprocess.Popen(
                 [weed, "server", f"-dir={folder}", *options], stdout=log, stderr=log
             )
+        self._ports = ports.values()
         self.url, self.bucket = f"http://127.0.0.1:{ports['s3.port']}", "replays"
         self.client = Session().create_client(
             "s3",
@@ -82,6 +82,9 @@ class S3:
     def close(self):
         self._process.kill()
         self._process.wait()
+        for port in self._ports:
+            for path in Path("/tmp").glob(f"seaweedfs-*-{port}.sock"):
+                path.unlink()
 
 
 class Job:

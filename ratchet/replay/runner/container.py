@@ -45,6 +45,7 @@ class ContainerSite:
         self._environment = machine_environment(config)
         self._engine = self._environment.get("DOCKER_HOST", _USUAL_ENGINE)
         self._stack = contextlib.ExitStack()
+        self._client: Any = None
         self.is_remote = not self._engine.startswith("unix://")
 
     async def open(self) -> str:
@@ -70,7 +71,9 @@ class ContainerSite:
         return f"The image {image}, on Docker at {self._engine}."
 
     def _connect(self, image: str) -> None:
-        self._client: Any = docker.from_env(environment=self._environment | {"DOCKER_HOST": self._engine})
+        self._client = cast(Any, docker).from_env(
+            environment=self._environment | {"DOCKER_HOST": self._engine}
+        )
         self._stack.callback(self._client.close)
         self._client.api.inspect_image(image)
         sweep_scratch()
