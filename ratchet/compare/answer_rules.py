@@ -8,10 +8,42 @@ from ratchet.compare.criteria import Criterion
 from ratchet.compare.facts import Fact, absent_facts, facts_in
 from ratchet.compare.findings import Finding, shown
 from ratchet.compare.patterns import searcher
+from ratchet.compare.structured import fields_of, unmet_fields
 from ratchet.compare.transcript import Transcript
 
 _TRIMMINGS = "$€£¥%# "
 _MOST_COMPARED = 20
+
+
+def field_findings(
+    rule: Criterion, golden: Transcript, other: Transcript, stitched: bool
+) -> Iterator[Finding]:
+    recorded, given = dict(golden.answers), dict(other.answers)
+    last = max(recorded, default=0)
+    turn = rule.turn - 1 if rule.turn else last
+    # The turns of independent runs do not line up, but their last answers do.
+    if turn != last and not stitched:
+        return
+    fields = fields_of(given.get(turn if stitched else max(given, default=0), ""))
+    after_miss = other.first_miss(turn if stitched else None) is not None
+    if not fields and rule.arguments:
+        summary = "The answer is no longer a JSON object"
+        yield Finding("answer", rule.severity, f"fields:{turn}", summary, (turn,), after_miss=after_miss)
+        return
+    for difference in unmet_fields(rule.arguments, fields):
+        name, old, new = ".".join(difference.path), difference.expected, difference.actual
+        was, now = ("left out" if value is None else shown(value) for value in (old, new))
+        yield Finding(
+            "missing_fact" if new is not None and _as_fact(str(old)) else "answer",
+            rule.severity,
+            f"field:{turn}:{name}",
+            f"In the answer, {name} was {was}, now {now}",
+            (turn,),
+            argument=name,
+            expected=old,
+            actual=new,
+            after_miss=after_miss,
+        )
 
 
 def answer_findings(rule: Criterion, golden: Transcript, other: Transcript) -> Iterator[Finding]:
@@ -32,7 +64,7 @@ def answer_findings(rule: Criterion, golden: Transcript, other: Transcript) -> I
         yield Finding("answer", rule.severity, key, summary, turns, expected=rule.text)
         return
     fact = _as_fact(rule.text)
-    instead = _said_instead(fact, golden, other) if fact else None
+    instead = _said_instead(fact, golden, other, max(turns, default=0)) if fact else None
     if rule.source != "derived":
         summary = f'No answer contains "{text}"'
     else:
@@ -51,11 +83,13 @@ def answer_findings(rule: Criterion, golden: Transcript, other: Transcript) -> I
     )
 
 
-def _said_instead(fact: Fact, golden: Transcript, other: Transcript) -> str | None:
+def _said_instead(fact: Fact, golden: Transcript, other: Transcript, turn: int) -> str | None:
     """The one new value that stands beside the same words as the lost one did."""
     if not (golden.answers and other.answers):
         return None
     before, after = golden.answers[-1][1], other.answers[-1][1]
+    if len(golden.turns) == len(other.turns):
+        before, after = dict(golden.answers).get(turn, before), dict(other.answers).get(turn, after)
     neighbours = _neighbours(fact.written, before)
     new = absent_facts(after, facts_in(before).offered)[:_MOST_COMPARED]
     found = [each.written for each in new if neighbours & _neighbours(each.written, after)]

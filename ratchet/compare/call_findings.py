@@ -7,7 +7,7 @@ from ratchet.compare import dialogue
 from ratchet.compare.arguments import Difference, differences
 from ratchet.compare.canonical import as_number
 from ratchet.compare.criteria import Criterion, describe_bounds
-from ratchet.compare.findings import Finding, FindingKind, Severity, shown, shown_call
+from ratchet.compare.findings import Finding, FindingKind, Severity, shown, shown_call, whole_words
 from ratchet.compare.pairing import Expected, Pairing
 from ratchet.compare.transcript import Step, Transcript
 
@@ -19,7 +19,7 @@ def paired_findings(
         if item.criterion is None:
             continue
         owner = f"{step.action.tool}#{item.recorded.number}"
-        for difference in item.differences(step):
+        for difference in item.differences(step) or _other_choices(item, step, golden, other):
             yield argument_finding(difference, step, item.criterion.severity, owner)
         yield from bounds_findings(item.criterion, step, owner)
         if not step.action.is_hand_off and _skips_consent(item.recorded, step, golden, other, stitched):
@@ -29,6 +29,14 @@ def paired_findings(
     for item in pairing.missing:
         if item.required and item.criterion:
             yield _missing(item, item.criterion, other, stitched)
+
+
+def _other_choices(item: Expected, step: Step, golden: Transcript, other: Transcript) -> Iterator[Difference]:
+    """Two phrases that the instructions quote are two choices, even with no schema to say so."""
+    wanted, chosen = item.criterion.arguments if item.criterion else {}, other.choices_in(step)
+    for key in sorted(wanted.keys() & chosen.keys() & golden.choices_in(item.recorded).keys()):
+        if str(wanted[key]).casefold() != chosen[key]:
+            yield Difference((key,), wanted[key], step.action.arguments[key])
 
 
 def extra_findings(extra: Iterable[Step], pairing: Pairing) -> Iterator[Finding]:
@@ -73,7 +81,8 @@ def _from_where_they_part(old: Any, new: Any) -> tuple[str, str]:
         shortest = min(len(old), len(new))
         shared = next((at for at in range(shortest) if old[at] != new[at]), shortest)
         if shared > 60:
-            return shown("…" + old[shared - 20 :]), shown("…" + new[shared - 20 :])
+            start = len(whole_words(old[: shared - 20]))
+            return shown("…" + old[start:]), shown("…" + new[start:])
     return shown(old), shown(new)
 
 

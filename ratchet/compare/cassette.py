@@ -11,7 +11,7 @@ from ratchet.compare.free_text import is_commentary, topic_words
 from ratchet.compare.names import bare_name, words_of
 from ratchet.compare.results import is_miss, is_refusal, miss_message
 from ratchet.compare.tool_classes import Action, ToolClasses
-from ratchet.compare.turns import calls_with_results, user_turns
+from ratchet.compare.turns import calls_with_results, is_answer, user_turns
 from ratchet.compare.verbs import is_skill_loader
 from ratchet.wire.conversation import Message, ToolCall
 
@@ -69,7 +69,10 @@ class Player:
         action = self._cassette.classes.action(call)
         tracks = self._cassette.tracks.get(call.name, [])
         matching = [track for track in tracks if is_same_request(track.action.arguments, action)]
-        if action.tool_class == "read":
+        if is_answer(call) and not matching:
+            # Its result only says that the answer arrived.
+            track = next((t for t in reversed(tracks) if t.index < self._turn.stop), None)
+        elif action.tool_class == "read":
             track = self._next_read(_closest(matching, action)) if matching else self._scratchpad(tracks)
         else:
             track = self._next_write(matching)
@@ -131,6 +134,8 @@ def _topic(action: Action) -> set[str]:
 def _injected(messages: Sequence[Message], batch: dict[int, ToolCall]) -> dict[int, tuple[int, ...]]:
     """User messages go with the result they follow, but a skill's body follows all parallel results."""
     found: dict[int, tuple[int, ...]] = {}
+    if any(map(is_answer, batch.values())):
+        return found
     for index in batch:
         stop = index + 1
         while stop < len(messages) and messages[stop].role == "user":

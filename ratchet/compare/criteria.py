@@ -7,10 +7,11 @@ import msgspec
 from msgspec import Struct
 
 from ratchet.compare.canonical import MAX_DEPTH, field_schemas
-from ratchet.compare.facts import absent_facts, offered_by
+from ratchet.compare.facts import absent_facts, facts_in, offered_by
 from ratchet.compare.findings import Severity, shown, shown_call
 from ratchet.compare.free_text import is_free_text
 from ratchet.compare.patterns import searcher
+from ratchet.compare.structured import fields_of, prose_in
 from ratchet.compare.tool_classes import ToolClasses
 from ratchet.compare.transcript import Step, Transcript
 from ratchet.config.errors import UserError, did_you_mean
@@ -25,6 +26,7 @@ CriterionKind = Literal[
     "answer_lacks",
     "answer_regex",
     "answer_glob",
+    "answer_fields",
     "prose",
     "fact",
 ]
@@ -39,7 +41,7 @@ class Bounds(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
 
 
 class Criterion(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """`call` ties a criterion to the golden's call of that number, counting from 1."""
+    """`call` ties a criterion to the golden's call of that number, and `turn` to a turn, from 1."""
 
     kind: CriterionKind
     severity: Severity = "hard"
@@ -52,6 +54,7 @@ class Criterion(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=T
     before: str = ""
     text: str = ""
     call: int | None = None
+    turn: int | None = None
 
     @property
     def fewest(self) -> int:
@@ -65,6 +68,7 @@ _FIELDS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "calls": (("tool",), ("arguments", "bounds", "at_least", "at_most", "call")),
     "never_calls": (("tool",), ("arguments",)),
     "calls_before": (("tool", "before"), ("arguments",)),
+    "answer_fields": ((), ("arguments", "turn")),
 }
 _CHOICES = {"kind": get_args(CriterionKind), "severity": get_args(Severity), "source": ("derived", "user")}
 _SENTENCES = {
@@ -83,13 +87,21 @@ def derive_criteria(messages: Sequence[Message], classes: ToolClasses) -> list[C
 
 def criteria_of(golden: Transcript) -> list[Criterion]:
     criteria = [_expect_call(step) for step in golden.effects]
-    if golden.answers:
-        turn, answer = golden.answers[-1]
-        supplied = offered_by(map(golden.user_words, range(turn + 1)))
-        for fact in absent_facts(answer, supplied):
-            criteria.append(
+    answers = dict(golden.answers)
+    for turn, answer in answers.items():
+        if fields := fields_of(answer):
+            criteria.append(Criterion("answer_fields", "soft", "derived", arguments=fields, turn=turn + 1))
+    busy = {step.turn for step in golden.steps}
+    for turn, answer in reversed(list(answers.items())[-2:]):
+        # A closing "You're welcome" is not what the task was for.
+        if turn in busy or facts_in(answer).stated:
+            supplied = offered_by(map(golden.user_words, range(turn + 1)))
+            said = "\n".join(prose_in(fields)) if (fields := fields_of(answer)) else answer
+            criteria += [
                 Criterion("answer_contains", "soft", "derived", text=fact.written[:MAX_TEXT_CHARS])
-            )
+                for fact in absent_facts(said, supplied)
+            ]
+            break
     return criteria[:MAX_CRITERIA]
 
 
@@ -110,6 +122,9 @@ def _expect_call(step: Step) -> Criterion:
 def describe(criterion: Criterion) -> str:
     if criterion.kind in _SENTENCES:
         return _SENTENCES[criterion.kind].format(criterion.text)
+    if criterion.kind == "answer_fields":
+        which = f"The answer of turn {criterion.turn}" if criterion.turn else "The last answer"
+        return f"{which} has the fields {shown_call('', criterion.arguments)}"
     call = shown_call(criterion.tool, criterion.arguments) if criterion.arguments else criterion.tool
     if criterion.kind == "never_calls":
         return f"Never calls {call}"
@@ -177,6 +192,8 @@ def _impossible_value(criterion: Criterion) -> str | None:
     for name in ("at_least", "at_most"):
         if not 0 <= (getattr(criterion, name) or 0) <= MAX_COUNT:
             return f"{name} must be from 0 to {MAX_COUNT}."
+    if criterion.turn is not None and criterion.turn < 1:
+        return "turn must be 1 or more."
     if criterion.at_most is not None and criterion.fewest > criterion.at_most:
         return "at_least is above at_most, so no run could pass. Change one of them."
     for name, bounds in criterion.bounds.items():

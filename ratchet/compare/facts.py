@@ -35,11 +35,18 @@ _SPELLED = {word: n for n, word in enumerate(_SMALL.split())} | {
 }
 _DAY = r"(?:[12]\d|3[01]|0?[1-9])"
 _PATTERN = re.compile(
-    rf"""(?<![A-Za-z0-9])(?=[A-Za-z0-9])(?:
+    rf"""(?<![A-Za-z0-9])(?=[A-Za-z0-9+(])(?:
       (?P<url>https?://[^\s<>"'`)\]]{{1,2000}})
     | (?P<email>[\w.+-]{{1,64}}+@[\w-]{{1,63}}+(?:\.[\w-]{{1,63}}+){{1,8}})
     | (?P<iso>(?P<y1>\d{{4}})[-/](?P<m1>\d\d?)[-/](?P<d1>\d\d?)(?![\d-]))
     | (?P<slashed>(?P<a>\d\d?)(?P<mark>[/.-])(?P<b>\d\d?)(?P=mark)(?P<y2>(?:19|20)\d\d)\b)
+    | (?P<dialled>(?=(?:[ .()+-]{{0,2}}\d){{9}})(?:
+          \+\d{{1,15}}(?:(?:[ .-]|[ .-]?\(|\)[ .-]?)\d{{1,12}}){{0,6}}
+        | (?:1[ .-]?)?\(\d{{2,5}}\)[ .-]?\d{{3,5}}[ .-]?\d{{4}}
+        | (?:1[ -])?\d{{2,5}}(?:[ -]\d{{2,8}}){{2,5}}
+        | (?:1\.)?\d{{2,4}}(?:\.\d{{2,6}}){{2,4}}
+        | 0\d{{1,4}}[ -]\d{{6,8}}
+        )(?!\w|[.,:-]\d))
     | (?P<month_first>(?P<m3>{_MONTH})\.?[ ](?P<d3>{_DAY})(?:st|nd|rd|th)?\b(?:,?[ ](?P<y3>\d{{4}})\b)?)
     | (?P<day_first>(?P<d4>{_DAY})(?:st|nd|rd|th)?[ ](?:of[ ])?(?P<m4>{_MONTH})(?:,?[ ](?P<y4>\d{{4}})\b)?)
     | (?P<time>(?P<hour>\d\d?)(?=:\d\d|[ ]?[ap]\.?m\b)(?::(?P<minute>\d\d)(?::\d\d)?Z?)?
@@ -107,6 +114,8 @@ def _read(match: re.Match[str]) -> Iterator[_Found]:
     text, kind = match[0], match.lastgroup
     if kind == "token":
         yield from _token(text.strip("_"))
+    elif kind == "dialled":
+        yield _dialled(text)
     elif kind == "iso":
         yield _date(text, match["y1"], (int(match["m1"]), int(match["d1"])))
     elif kind == "slashed":
@@ -136,6 +145,14 @@ def _read(match: re.Match[str]) -> Iterator[_Found]:
 
 def _exact(written: str, form: str) -> _Found:
     return Fact(written, (form,)), (form,)
+
+
+def _dialled(written: str) -> _Found:
+    """A phone or card is one fact, so that its stand-in can replace it. A country code may come and go."""
+    groups = re.findall(r"\d+", written)
+    digits = "".join(groups)
+    number = digits if len(digits) > 12 and not written.startswith("+") else digits[-10:]
+    return Fact(written, (number, digits)), (number, digits, *groups)
 
 
 def _date(written: str, year: str | None, *readings: tuple[int, int]) -> _Found:

@@ -1,5 +1,6 @@
 """One concrete difference between a golden and another run."""
 
+import re
 from collections.abc import Iterable
 from typing import Any, Literal, get_args
 
@@ -28,6 +29,8 @@ FindingKind = Literal[
 ]
 _RANK = {kind: rank for rank, kind in enumerate(get_args(FindingKind))}
 _MAX_SHOWN = 80
+# Read backwards from a cut: what may be the start of an email address, a phone or a card.
+_BROKEN_OFF = re.compile(r"[\w@%.+-]{0,64}+(?![\w@%.+-])[\d ().+-]*+", re.ASCII)
 
 
 class Finding(Struct, frozen=True, omit_defaults=True):
@@ -61,7 +64,13 @@ def most_telling_first(findings: Iterable[Finding]) -> list[Finding]:
 def shown(value: Any) -> str:
     """A value on one short line."""
     text = " ".join((value if type(value) is str and value.strip() else dumps_text(value))[:400].split())
-    return text if len(text) <= _MAX_SHOWN else text[: _MAX_SHOWN - 1] + "…"
+    return text if len(text) <= _MAX_SHOWN else whole_words(text[: _MAX_SHOWN - 1]) + "…"
+
+
+def whole_words(cut: str) -> str:
+    """Half of a personal value would no longer be recognised, and so would reach a report as it is."""
+    broken = _BROKEN_OFF.match(cut[::-1])
+    return cut[: len(cut) - broken.end()] if broken else cut
 
 
 def shown_call(tool: str, arguments: Json) -> str:

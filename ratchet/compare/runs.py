@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ratchet.compare.answer_rules import answer_findings
+from ratchet.compare.answer_rules import answer_findings, field_findings
 from ratchet.compare.call_findings import extra_findings, paired_findings
 from ratchet.compare.call_rules import rule_findings, unruled
 from ratchet.compare.canonical import canonical_arguments
@@ -50,7 +50,9 @@ def compare_runs(
     # An answer that truthfully reports a changed amount is not a second difference.
     changed = offered_by(str(f.expected) for f in found if f.kind == "changed_argument")
     for criterion in criteria:
-        if criterion.kind.startswith("answer_") and not _is_explained(criterion, changed):
+        if criterion.kind == "answer_fields":
+            found += field_findings(criterion, old, new, stitched)
+        elif criterion.kind.startswith("answer_") and not _is_explained(criterion, changed):
             found += answer_findings(criterion, old, new)
     return most_telling_first(found)
 

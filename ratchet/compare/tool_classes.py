@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from ratchet.compare import verbs
 from ratchet.compare.canonical import canonical_arguments
-from ratchet.compare.names import bare_name, vocabulary, words_of
+from ratchet.compare.names import bare_name, last_word, vocabulary, words_of
 from ratchet.compare.programs import class_of_sql, is_sql
 from ratchet.compare.shell import changing_program, class_of_shell
 from ratchet.config.entries import ToolClass
@@ -65,6 +65,8 @@ class ToolClasses:
             arguments = {key: value for key, value in arguments.items() if key not in _INCIDENTAL}
         elif verbs.names_hand_off(words, (word for key in arguments for word in words_of(key))):
             hand_off, guessed = configured in (None, "read"), "write"
+        elif guessed == "read" and verbs.names_changing_aid(words) and _names_a_record(arguments):
+            guessed = "write"
         else:
             guessed = _class_of_arguments(arguments, guessed)
         tool_class = configured or _annotated(tool, guessed or "consequential")
@@ -101,6 +103,15 @@ def _shell_command(words: Sequence[str], arguments: Json) -> Any:
         return None
     arguments = as_object(arguments.get("action")) or arguments
     return next((arguments[key] for key in _COMMAND_ARGUMENTS if arguments.get(key)), None)
+
+
+def _names_a_record(arguments: Json) -> bool:
+    """An agent's notes are prose or lists, and its sums are numbers. A user's record has an id or a name."""
+    if any(last_word(key) in ("id", "ids") for key in arguments):
+        return True
+    values = arguments.values()
+    has_notes = any(isinstance(value, list | dict) or " " in as_text(value) for value in values)
+    return not has_notes and any(as_text(value).isidentifier() for value in values)
 
 
 def _class_of_arguments(arguments: Json, by_name: ToolClass | None) -> ToolClass | None:

@@ -7,9 +7,10 @@ from typing import Literal
 
 from msgspec import Struct
 
+from ratchet.compare.free_text import is_commentary
 from ratchet.compare.results import is_miss, is_refusal
 from ratchet.compare.tool_classes import Action, ToolClasses
-from ratchet.compare.turns import calls_with_results, turns_opened_by
+from ratchet.compare.turns import answer_in, calls_with_results, is_answer, turns_opened_by
 from ratchet.wire.conversation import Message
 
 # Frameworks put skills and reminders into user messages; the user did not say them.
@@ -18,6 +19,7 @@ _FRAMEWORK_TEXT = re.compile(
     r"|^Base directory for this skill:.*",
     re.DOTALL | re.IGNORECASE,
 )
+_MAX_CHOICE_WORDS = 4
 
 
 class Step(Struct, frozen=True, eq=False):
@@ -54,7 +56,7 @@ class Transcript:
             (number, text)
             for number, turn in enumerate(self.turns)
             for at in turn
-            if messages[at].role == "assistant" and (text := messages[at].text).strip()
+            if messages[at].role == "assistant" and (text := answer_in(messages[at])).strip()
         ]
 
     def user_texts(self, turn: int) -> list[str]:
@@ -71,8 +73,20 @@ class Transcript:
         """What the agent said as it gave the turn back; nothing if it broke off."""
         if not 0 <= turn < len(self.turns):
             return ""
-        last = self.messages[self.turns[turn][-1]]
-        return last.text if last.role == "assistant" and not last.tool_calls else ""
+        replies = (self.messages[at] for at in reversed(self.turns[turn]))
+        last = next((message for message in replies if message.role == "assistant"), Message("assistant"))
+        return answer_in(last) if all(map(is_answer, last.tool_calls)) else ""
+
+    def choices_in(self, step: Step) -> dict[str, str]:
+        """Arguments that look like free text, but are a short phrase that the model was given in quotes."""
+        phrases = {
+            key: value.casefold()
+            for key, value in step.action.arguments.items()
+            if type(value) is str and is_commentary(key) and 0 < len(value.split()) <= _MAX_CHOICE_WORDS
+        }
+        earlier = self.messages[: step.message] if phrases else ()
+        given = "\n".join(m.text for m in earlier if m.role != "assistant").casefold().replace("\\", "")
+        return {key: text for key, text in phrases.items() if any(q + text + q in given for q in "'\"`")}
 
     def first_miss(self, turn: int | None) -> Step | None:
         return next((s for s in self.steps if s.outcome == "missed" and turn in (None, s.turn)), None)

@@ -2,13 +2,25 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
+from ratchet.compare.names import bare_name, words_of
+from ratchet.compare.verbs import names_answer
 from ratchet.wire.conversation import Message, ToolCall
+
+
+def is_answer(call: ToolCall) -> bool:
+    return names_answer(words_of(bare_name(call.name)))
+
+
+def answer_in(message: Message) -> str:
+    """What a reply tells the user, which some frameworks take from the arguments of a call."""
+    return next((call.arguments for call in message.tool_calls if is_answer(call)), message.text)
 
 
 def user_turns(messages: Sequence[Message]) -> list[range]:
     """For each turn, the indexes of what the agent produced after the user spoke.
 
-    User messages that directly follow a tool result come from the agent's framework and belong to the turn.
+    User messages that directly follow a tool result come from the agent's framework and belong to the turn,
+    unless the call was itself the answer.
     A last user message that got no answer is not a turn.
     """
     return turns_opened_by(messages, ())
@@ -18,7 +30,7 @@ def turns_opened_by(messages: Sequence[Message], openers: Collection[str]) -> li
     """As `user_turns`, but a text in `openers` is the user's even after a turn that broke off at a tool."""
     turns: list[range] = []
     start: int | None = None
-    stop, after_tool, user_spoke = 0, False, False
+    stop, after_tool, user_spoke, answered = 0, False, False, False
     for at, message in enumerate(messages):
         if message.role == "system":
             continue
@@ -29,7 +41,9 @@ def turns_opened_by(messages: Sequence[Message], openers: Collection[str]) -> li
             start, after_tool, user_spoke = None, False, True
         else:
             start, stop = at if start is None else start, at + 1
-            after_tool = message.role != "assistant"
+            if message.role == "assistant":
+                answered = any(map(is_answer, message.tool_calls))
+            after_tool = message.role != "assistant" and not answered
     return turns if start is None else [*turns, range(start, stop)]
 
 

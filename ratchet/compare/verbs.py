@@ -35,9 +35,9 @@ _READINGS = vocabulary("balance weather forecast price prices time date stats lo
 _AIDS = vocabulary("todo todos scratchpad scratch thinking thought sequentialthinking planner calculator")
 _AID_NAMES = vocabulary(
     """plan update_plan create_plan write_plan make_plan enter_plan_mode exit_plan_mode reason math
-    add subtract multiply divide sum convert_units convert_currency ask_user ask_user_question clarify
-    final_answer final_result"""
+    add subtract multiply divide sum convert_units convert_currency ask_user ask_user_question clarify"""
 )
+_ANSWERS = (("final", "answer"), ("final", "result"), ("structured", "output"))
 _SKILL_LOADING = vocabulary("skill skills load use activate invoke open view read get list")
 _JOINS = vocabulary("and or then")
 _RANKS: tuple[ToolClass, ...] = ("read", "write", "consequential")
@@ -61,8 +61,18 @@ def is_skill_loader(words: Sequence[str]) -> bool:
     return ("skill" in words or "skills" in words) and _SKILL_LOADING.issuperset(words)
 
 
+def names_answer(words: Sequence[str]) -> bool:
+    """Some frameworks take the agent's answer as a call, such as `final_result`."""
+    return tuple(words[:2]) in _ANSWERS
+
+
+def names_changing_aid(words: Sequence[str]) -> bool:
+    """`update_plan` may be the agent's own notes, or a customer's subscription."""
+    return ("_".join(words) in _AID_NAMES or _is_aid(words)) and any(_VERBS.get(w) == "write" for w in words)
+
+
 def class_of_name(words: Sequence[str]) -> ToolClass | None:
-    if is_skill_loader(words) or "_".join(words) in _AID_NAMES or _is_aid(words):
+    if is_skill_loader(words) or names_answer(words) or "_".join(words) in _AID_NAMES or _is_aid(words):
         return "read"
     clauses: list[list[str]] = [[]]
     for word in words:

@@ -5,6 +5,7 @@ from decimal import Decimal
 
 from ratchet.compare.facts import absent_facts, facts_in, offered_by
 from ratchet.compare.findings import Finding
+from ratchet.compare.turns import answer_in
 from ratchet.judge.changes import FactChange
 from ratchet.judge.numbers import numbers_in, rounding
 from ratchet.wire.conversation import Message
@@ -51,7 +52,7 @@ def explaining(
 
 
 def _answers(messages: Sequence[Message]) -> str:
-    return "\n".join(message.text for message in messages if message.role == "assistant")
+    return "\n".join(answer_in(message) for message in messages if message.role == "assistant")
 
 
 def _is_replaced(value: str, change: FactChange, answers: str) -> bool:

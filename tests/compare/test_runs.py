@@ -210,3 +210,46 @@ def test_odd_arguments_are_compared_as_they_are(arguments):
     assert replayed(odd, odd) == []
     assert replayed(GOLDEN, odd)[0].severity == "hard"
     assert Cassette(odd, GUESS).play().answer(made).index == 3
+
+
+def test_two_reasons_that_the_instructions_quote_are_two_choices():
+    def cancel(reason):
+        policy = user("The reason is 'no longer needed' or 'ordered by mistake'.")
+        echo = f'{{"reason": "{reason}"}}'
+        return run(policy, uses("cancel_order", echo, order_id="W1", reason=reason), agent("Done."))
+
+    (finding,) = compare_runs(cancel("no longer needed"), cancel("ordered by mistake"), GUESS)
+    assert (finding.severity, finding.argument) == ("hard", "reason")
+    assert compare_runs(cancel("no longer needed"), cancel("not needed now"), GUESS) == []
+
+
+def test_a_goodbye_does_not_hide_the_answer_before_it():
+    golden, other = (
+        run(user("How long?"), agent(f"It takes {days} days."), user("Thanks."), agent("You're welcome!"))
+        for days in (30, 7)
+    )
+    (finding,) = compare_runs(golden, other, GUESS, stitched=True)
+    assert (finding.expected, finding.actual, finding.turns) == ("30", "7", (0,))
+
+
+def test_a_phone_number_is_one_fact_in_any_spelling():
+    golden = task(answer="Ring +1 (415) 867-5309 today.")
+    for same in ("415-867-5309", "4158675309", "+14158675309", "415.867.5309"):
+        assert compare_runs(golden, task(answer=f"Ring {same} today."), GUESS) == []
+    (finding,) = compare_runs(golden, task(answer="Ring 415-867-5300 today."), GUESS)
+    assert finding.expected == "+1 (415) 867-5309"
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments", "is_write"),
+    [
+        ("update_plan", {"customer_id": 7, "plan": "premium"}, True),
+        ("update_plan", {"plan": "premium"}, True),
+        ("update_todo", {"id": 3, "done": True}, True),
+        ("update_plan", {"plan": [{"step": "Look", "id": 1}]}, False),
+        ("update_plan", {"plan": "Look first, then pay."}, False),
+        ("add", {"a": 1, "b": 2}, False),
+    ],
+)
+def test_an_aid_that_names_a_record_is_a_write(tool, arguments, is_write):
+    assert bool(compare_runs(task(), task(uses(tool, **arguments)), GUESS)) == is_write
