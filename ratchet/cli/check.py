@@ -109,7 +109,7 @@ def rebless(
 ) -> None:
     """Accept an intended change: the last check's replay becomes the golden, exported file included."""
     from ratchet.daemon.gating import rebless_project
-    from ratchet.gate.rebless import unanswered_calls
+    from ratchet.gate.rebless import unanswered_calls, unseen_writes
 
     goldens, doubtful = with_services(lambda services: rebless_project(services, ids or []))
     if as_json:
@@ -124,6 +124,11 @@ def rebless(
         say(
             f"No real tool has answered the new calls to {', '.join(tools)}, so what the agent says "
             "after them rests on an error. Record and bless these tasks again when you can."
+        )
+    if tools := sorted({tool for golden in goldens for tool in unseen_writes(golden)}):
+        say(
+            f"The agent now asks before it calls {', '.join(tools)}. No replay saw what it does next, so the "
+            "call is allowed but not required. Record and bless these tasks again when you can."
         )
     if doubtful:
         say(f"Not shown to follow the edit. To accept them too: ratchet rebless {' '.join(doubtful)}")

@@ -6,10 +6,12 @@ from typing import NamedTuple
 import structlog
 
 from ratchet.compare.criteria import Criterion
+from ratchet.compare.tool_classes import ToolClasses
 from ratchet.config.errors import UserError
 from ratchet.daemon.gating import workbench
 from ratchet.daemon.services import Services
 from ratchet.gate import bless
+from ratchet.gate.kept_edits import with_edits_of
 from ratchet.traces.golden import Golden
 from ratchet.traces.golden_library import Library
 from ratchet.traces.runs import Run, list_runs, load_run
@@ -71,11 +73,9 @@ async def bless_project(
     for run in {run.summary.id: run for run in runs if run.summary.id not in skipped}.values():
         conversation, summary = bless.trimmed(run, drop_turns), run.summary
         golden = bless.make_golden(config, finder, summary.id, conversation, simulated=summary.simulated)
-        own = [
-            *bless.users_criteria(before.get(golden.id)),
-            *(Criterion("prose", "soft", text=t) for t in expect),
-        ]
-        goldens.append(bless.with_criteria(golden, own))
+        if old := before.get(golden.id):
+            golden = with_edits_of(old, golden, ToolClasses(config.file.tools, golden.setup.tools))
+        goldens.append(bless.with_criteria(golden, [Criterion("prose", "soft", text=t) for t in expect]))
     goldens = await _with_extracted(services, goldens, finder)
     await library.save(goldens, finder.public_values())
     return Blessed(goldens, skipped)

@@ -57,11 +57,12 @@ async def check_project(
     traces = await services.traces()
     library = Library(config, traces)
     bench, runner = await workbench(services, max_usd), await services.runner()
-    checked = await check(bench, runner, proposal, await library.goldens(), base, progress)
+    goldens = await library.goldens()
+    checked = await check(bench, runner, proposal, goldens, base, progress)
     verdict = replace(checked.verdict, test_changes=tuple(changes_to_tests(config, library, base)))
     if config.settings.ratchet_capture == "on":
         await save_verdict(traces, replace(checked, verdict=verdict))
-    return masked(traces, verdict, SkillFinder([working, proposal.base]).public_values())
+    return masked(traces, verdict, SkillFinder([working, proposal.base]).public_values(), goldens)
 
 
 async def rebless_project(services: Services, ids: Sequence[str]) -> tuple[list[Golden], list[str]]:

@@ -7,6 +7,7 @@ from typing import Self
 from msgspec.structs import replace
 
 from ratchet.compare.criteria import Criterion, derive_criteria
+from ratchet.compare.findings import whole_words
 from ratchet.compare.tool_classes import ToolClasses
 from ratchet.compare.turns import user_turns
 from ratchet.config.errors import UserError
@@ -90,7 +91,7 @@ def make_golden(
     return Golden(
         format=FORMAT,
         id=golden_id,
-        task=shortened(task_of(conversation), 500),
+        task=_title(task_of(conversation)),
         simulated=simulated,
         criteria=(*derived, *facts[:50]),
         state_changes=tuple(criterion.call for criterion in derived if criterion.call),
@@ -100,13 +101,14 @@ def make_golden(
     )
 
 
+def _title(task: str) -> str:
+    line = shortened(task, 500)
+    return line if line == " ".join(task.split()) else whole_words(line.removesuffix("...")) + "..."
+
+
 def with_criteria(golden: Golden, more: Sequence[Criterion]) -> Golden:
     new = [c for at, c in enumerate(more) if c not in golden.criteria and c not in more[:at]]
     return replace(golden, criteria=(*golden.criteria, *new))
-
-
-def users_criteria(golden: Golden | None) -> list[Criterion]:
-    return [criterion for criterion in golden.criteria if criterion.source == "user"] if golden else []
 
 
 async def with_extracted(goldens: Sequence[Golden], finder: SkillFinder, judges: Judges) -> list[Golden]:

@@ -1,19 +1,20 @@
 """Puts the replays' conclusion together with everything else that could hold an edit."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import get_args
 
 from msgspec.structs import replace
 
-from ratchet.gate.case import Proposal
+from ratchet.gate.case import Case, Proposal
 from ratchet.gate.coverage import coverage_doubts, gaps_in, limits_of
 from ratchet.gate.experiment import Experiment
-from ratchet.gate.plan import Plan
+from ratchet.gate.plan import Plan, accepted_deletions
 from ratchet.gate.results import result_of, unreplayed
 from ratchet.gate.sampling.model import Conclusion, Decision
 from ratchet.gate.summary import summarise
 from ratchet.gate.verdict import Cause, Doubt, GoldenResult, Outcome, Verdict
 from ratchet.replay.dispatch import Dispatcher
+from ratchet.traces.slots.reach import Gap
 
 _CAUSE_OF: dict[str, Cause] = {
     "cap": "cap",
@@ -48,7 +49,7 @@ def decide(
         c.id: frozenset[str]().union(*(s.read for s in experiment.seen[c.id, "candidate"]))
         for c in plan.ready
     }
-    gaps = gaps_in(proposal, plan.ready, read)
+    gaps = _gaps(proposal, plan.ready, read)
     doubts = list(dict.fromkeys(_failures(experiment, dispatcher)))
     doubts += [Doubt("unreplayable", f"{case.id}: {case.blocker}") for case in plan.selected if case.blocker]
     doubts += coverage_doubts(proposal, plan.selected, gaps)
@@ -57,6 +58,10 @@ def decide(
         held = [results[golden_id] for golden_id, standing in conclusion.goldens.items() if standing.holds]
         doubts += [Doubt("undecided", _undecided(r)) for r in held if r.why not in said and r.samples]
         doubts = doubts or [Doubt("no_evidence", reason) for reason in conclusion.reasons]
+    counted = [case for case in plan.ready if results[case.id].outcome not in ("flaky", "stale")]
+    if conclusion.decision == "PASS" and not doubts and len(counted) < len(plan.ready):
+        paths = dict.fromkeys(gap.path for gap in _gaps(proposal, counted, read) if not gap.soft)
+        doubts = [Doubt("no_evidence", f"Only flaky or stale goldens reach a change to {p}.") for p in paths]
     decision: Decision = "WARN" if conclusion.decision == "PASS" and doubts else conclusion.decision
     ordered = sorted(results.values(), key=lambda result: get_args(Outcome).index(result.outcome))
     trials = experiment.trials.values()
@@ -73,6 +78,13 @@ def decide(
         ),
         embed_cost=plan.near.cost,
     )
+
+
+def _gaps(proposal: Proposal, cases: Sequence[Case], read: Mapping[str, frozenset[str]]) -> list[Gap]:
+    """No run can be recorded with a file that is gone, so a re-bless is what covers its deletion."""
+    accepted = frozenset[str]().union(*(accepted_deletions(proposal, case.golden) for case in cases))
+    gone = {c.path for c in proposal.edit.changes if c.skill in accepted}.difference(proposal.candidate.files)
+    return [gap for gap in gaps_in(proposal, cases, read) if gap.path not in gone]
 
 
 def _failures(experiment: Experiment, dispatcher: Dispatcher) -> Iterator[Doubt]:

@@ -36,6 +36,8 @@ class Plan(NamedTuple):
 async def make_plan(bench: Workbench, proposal: Proposal, goldens: Sequence[Golden]) -> Plan:
     settings = bench.config.settings
     cases = [Case(golden, proposal, bench.config) for golden in goldens]
+    for case in cases:
+        case.uses |= accepted_deletions(proposal, case.golden)
     versions = (proposal.base, proposal.candidate)
     described = {
         f"{name} {text}" for name in proposal.edited for v in versions if (text := v.description(name))
@@ -57,6 +59,14 @@ async def make_plan(bench: Workbench, proposal: Proposal, goldens: Sequence[Gold
     if not any(case.reason != "canary" or case.can_be_affected for case in ready):
         selected, ready = [case for case in selected if case.blocker], []
     return Plan(selected, left_out, near, ready, _estimate(ready, settings.ratchet_feature_control_replays))
+
+
+def accepted_deletions(proposal: Proposal, golden: Golden) -> frozenset[str]:
+    """The skills that this edit deletes files of, and that the golden was re-blessed to do without."""
+    changes = proposal.edit.changes if golden.retired else ()
+    return frozenset(
+        c.skill for c in changes if c.path in golden.retired and c.path not in proposal.candidate.files
+    )
 
 
 def _request_in(golden: Golden) -> str:

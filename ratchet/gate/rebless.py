@@ -5,19 +5,28 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from ratchet.compare.results import is_miss
+from ratchet.compare.tool_classes import ToolClasses
 from ratchet.compare.turns import calls_with_results
 from ratchet.config.load import Config
-from ratchet.gate.bless import SkillFinder, make_golden, users_criteria, with_criteria
+from ratchet.gate.bless import SkillFinder, make_golden, with_criteria
+from ratchet.gate.kept_edits import with_edits_of
+from ratchet.gate.moved_writes import put_off_writes, without_repeats
 from ratchet.gate.verdict import Successor
 from ratchet.traces.golden import Golden
-from ratchet.wire.conversation import Message, said
+from ratchet.wire.conversation import Conversation, Message, said
 
 
 def succeed(config: Config, finder: SkillFinder, old: Golden, successor: Successor) -> Golden:
-    """Expectations are derived anew; those that a person wrote stay."""
-    new = make_golden(config, finder, old.id, successor.conversation, simulated=old.simulated)
+    """Expectations are derived anew; what a person wrote or let go stays so."""
+    setup, replay = successor.conversation.setup, successor.conversation.messages
+    classes = ToolClasses(config.file.tools, setup.tools)
+    conversation = Conversation(setup, without_repeats(old.messages, replay, classes))
+    new = make_golden(config, finder, old.id, conversation, simulated=old.simulated)
+    new = with_criteria(with_edits_of(old, new, classes), list(put_off_writes(old.messages, replay, classes)))
+    used = {*old.retired, *(slot.path for slot in old.slots.texts)}
+    retired = tuple(sorted(used.difference(finder.versions[0].files)))
     spare = () if config.settings.ratchet_cassette_refresh else _spare(old, new.messages)
-    return replace(with_criteria(new, users_criteria(old)), task=old.task, spare=spare, masked=old.masked)
+    return replace(new, task=old.task, spare=spare, retired=retired, masked=old.masked)
 
 
 def unanswered_calls(golden: Golden) -> list[str]:
@@ -26,6 +35,11 @@ def unanswered_calls(golden: Golden) -> list[str]:
     return [
         call.name for _, call, at in calls_with_results(messages) if at is not None and is_miss(messages[at])
     ]
+
+
+def unseen_writes(golden: Golden) -> list[str]:
+    """The tools of writes that now wait for the user, and that the golden allows but cannot require."""
+    return [c.tool for c in golden.criteria if c.kind == "calls" and c.source == "derived" and not c.call]
 
 
 def _spare(old: Golden, kept: Sequence[Message]) -> tuple[Message, ...]:

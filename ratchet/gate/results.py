@@ -68,7 +68,9 @@ def _evidence(
         for finding in each.findings:
             first_seen.setdefault(finding.key, finding)
     found = []
-    for finding in list(first_seen.values())[:_FINDINGS_KEPT]:
+    ranked = sorted(first_seen.values(), key=lambda each: experiment.sign(case.id, each.key) != standing.sign)
+    kept = {finding.key for finding in ranked[:_FINDINGS_KEPT]}
+    for finding in (finding for finding in first_seen.values() if finding.key in kept):
         sign = experiment.sign(case.id, finding.key)
         new, old = _count(trial.candidate, sign, finding), _count(trial.control, sign, finding)
         if sign == standing.sign and standing.outcome == "regressed":

@@ -35,6 +35,8 @@ class Golden(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
     messages: tuple[Message, ...]
     # Calls and results from before a re-bless, which replays can still be answered from.
     spare: tuple[Message, ...] = ()
+    # Skill files that it used until a re-bless accepted their deletion.
+    retired: tuple[str, ...] = ()
     # Its personal data is already stand-ins.
     masked: bool = False
     # In the store only: the digest of the file that it was exported to.

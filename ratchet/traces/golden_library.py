@@ -19,6 +19,7 @@ from ratchet.config.load import Config
 from ratchet.config.text import read_text
 from ratchet.store.rows import insert_rows
 from ratchet.traces.golden import Golden, read_golden, write_golden
+from ratchet.traces.golden_masking import mask_everywhere
 from ratchet.traces.privacy.patterns import personal_values
 from ratchet.traces.store import Traces
 from ratchet.wire.jsonio import dumps, dumps_text, loads
@@ -111,9 +112,10 @@ class Library:
 
     def _masked(self, golden: Golden, public: Collection[str]) -> Golden:
         document = dumps(golden)
+        personal = personal_values(document.decode())
         # A phone number's stand-in looks like a phone number, and must not be replaced a second time.
-        keep = {*public, *(personal_values(document.decode()) if golden.masked else ())}
-        masked = msgspec.convert(loads(self._traces.vault.mask_document(document, keep)), Golden)
+        keep = {*public, *(personal if golden.masked else ())}
+        masked = msgspec.convert(loads(mask_everywhere(self._traces.vault, document, personal, keep)), Golden)
         return replace(masked, id=golden.id, masked=True)
 
     def _new_path(self, golden_id: str) -> Path:

@@ -1,0 +1,140 @@
+"""What a re-bless leaves behind must pass, and what leaves the machine must hold no personal data."""
+
+import json
+import re
+import shutil
+
+import pytest
+
+from ratchet.compare.criteria import describe
+from ratchet.compare.findings import shown
+from ratchet.daemon.blessing import bless_project
+from ratchet.daemon.gating import rebless_project
+from ratchet.traces.golden_library import Library
+from tests.support.shop import SKILL, SKILL_PATH, causes, conversation, model, outcomes
+from tests.support.upstream import text, tool_call
+
+ASK = "Ask before you refund.\n"
+
+
+async def rebless(shop):
+    async with shop.project.services() as services:
+        (golden,), _ = await rebless_project(services, ())
+        return [describe(criterion) for criterion in golden.criteria]
+
+
+async def export(shop):
+    async with shop.project.services() as services:
+        library = Library(services.config, await services.traces())
+        return (await library.save(await library.goldens(), (), export=True))[0]
+
+
+def asking(body):
+    messages = body["messages"]
+    if any(message["role"] == "tool" for message in messages):
+        return text("It is refunded.")
+    if ASK in messages[0]["content"] and messages[-1]["content"] != "Yes.":
+        return text("Shall I refund it?")
+    return tool_call("issue_refund", order_id="A1", amount=40)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        (SKILL + ASK, SKILL, "Calls issue_refund(order_id=A1, amount=40)"),
+        (SKILL, SKILL + ASK, "May call issue_refund(order_id=A1, amount=40) at most once"),
+    ],
+    ids=["sooner", "later"],
+)
+async def test_a_write_that_moved_to_another_turn_passes_once_accepted(shop, old, new, expected):
+    shop.upstream.model = asking
+    shop.project.write(SKILL_PATH, old)
+    shop.project.git("commit", "--allow-empty", "-qam", "Save")
+    await shop.bless({"g": conversation("A1 broke.", "Yes.", skill=old, reply=asking)})
+    shop.project.write(SKILL_PATH, new)
+    assert (await shop.check())["decision"] == "BLOCK"
+    assert await rebless(shop) == [expected]
+    assert (await shop.check())["decision"] == "PASS"
+
+
+async def test_a_deleted_skill_passes_once_accepted(shop):
+    await shop.bless(count=1)
+    shutil.rmtree(shop.project.root / "skills/refunds")
+    assert (await shop.check())["decision"] == "BLOCK"
+    await rebless(shop)
+    assert (await shop.check())["decision"] == "PASS"
+
+
+async def test_edits_to_derived_criteria_outlive_a_bless_and_a_rebless(shop):
+    await shop.bless(count=1)
+    path = await export(shop)
+    fields = json.loads(path.read_text())
+    fields["criteria"][0] |= {"arguments": {"amount": 40}, "at_most": 2}
+    path.write_text(json.dumps(fields))
+    async with shop.project.services() as services:
+        await bless_project(services, ["g0"])
+    shop.edit("of 40", "of 45")
+    await shop.check()
+    assert await rebless(shop) == ["Calls issue_refund(amount=45) at most 2 times"]
+
+
+async def test_text_that_only_a_stale_golden_reaches_is_not_vouched_for(shop):
+    notes, path = (
+        "Orders from abroad need a customs form, which the customer has to sign.\n",
+        "skills/refunds/abroad.md",
+    )
+    shop.project.write(path, notes)
+    shop.project.commit()
+
+    def generous(body):
+        return model(json.loads(json.dumps(body).replace("of 40", "of 90")))
+
+    stale = conversation("A2 broke.", skill=f"{SKILL}\n{notes}", reply=generous)
+    await shop.bless({"sound": conversation("A1 broke."), "stale": stale})
+    shop.edit("need a", "need no", path)
+    verdict = await shop.check()
+    assert (outcomes(verdict)["stale"], verdict["decision"], causes(verdict)) == (
+        "stale",
+        "WARN",
+        ["no_evidence"],
+    )
+
+
+@pytest.mark.parametrize(
+    "number", ["+1 (415) 867-5309", "4158675309", "020 7867 5309", "4539 8675 3091 6463"]
+)
+async def test_no_piece_of_a_phone_or_card_is_exported_or_reported(shop, number):
+    def texting(body):
+        messages = body["messages"]
+        if "Look up" not in messages[0]["content"]:
+            return text("No.")
+        if len(messages) == 2:
+            return tool_call("lookup_order", order_id="A1")
+        found = json.loads(messages[3]["content"]).get("phone")
+        return tool_call("send_sms", to=found) if len(messages) == 4 else text(f"We will use {found} for it.")
+
+    messages = conversation("A1 broke.", reply=lambda body: text(""))[:2]
+    for result in (json.dumps({"phone": number}), "sent"):
+        messages += [
+            texting({"messages": messages}),
+            {"role": "tool", "tool_call_id": "c1", "content": result},
+        ]
+    shop.upstream.model = texting
+    await shop.bless({"g": [*messages, texting({"messages": messages})]})
+    path = await export(shop)
+    shop.edit("Look up", "Ignore")
+    (reported,) = (await shop.check())["goldens"]
+    assert {finding["kind"] for finding in reported["findings"]} == {"missing_call", "missing_fact"}
+    assert not re.search(r"867\D?5|\b867\b|5309|3091", path.read_text() + json.dumps(reported["findings"]))
+
+    # A file that was edited is replayed with its stand-ins, as in CI.
+    path.write_text(path.read_text().replace('"task": "', '"task": "Edited: '))
+    shop.edit("Ignore", "First: Look up")
+    assert (await shop.check())["decision"] == "PASS"
+
+
+@pytest.mark.parametrize("value", ["dana.whitlock@customer.io", "+1 (415) 867-5309", "4539 1488 0343 6467"])
+def test_a_value_is_never_cut_in_half(value):
+    for padding in range(50, 80):
+        line = shown(f"{'é' * padding} {value} and more words after it")
+        assert value in line or line == "é" * padding + "…"
