@@ -18,6 +18,9 @@ def clean_environment(monkeypatch):
             monkeypatch.delenv(name)
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    # Nor may it use a developer's own Docker engine: only the one that came with the tests' base image.
+    if "RATCHET_TEST_BASE_IMAGE" not in os.environ:
+        monkeypatch.setenv("DOCKER_HOST", "unix:///nonexistent/docker.sock")
 
 
 @pytest.fixture

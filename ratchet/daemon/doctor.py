@@ -16,6 +16,9 @@ from ratchet.daemon.services import Services
 from ratchet.ledger import report
 from ratchet.providers.prices import price_warnings
 from ratchet.providers.router import ProviderInfo, Router
+from ratchet.replay.runner.choose import check_runner
+from ratchet.replay.sandbox.choose import hidden_paths, sandbox_for
+from ratchet.replay.sandbox.walls import test_walls as breached_walls
 from ratchet.replay.support import require_supported
 from ratchet.skills.source import SkillSource
 from ratchet.store.database import StoreError
@@ -41,6 +44,12 @@ async def run_checks(services: Services) -> AsyncIterator[Check]:
             yield Check(name, *await check(services))
         except (UserError, StoreError, OSError) as error:
             yield Check(name, "fail", str(error))
+    chosen = (services.settings.ratchet_sandbox, services.settings.ratchet_job_runner)
+    for name in ("openshell", "nebius"):
+        if name in chosen:
+            yield Check(
+                name, "warn", "Tested against a local fake only: unverified against the live service."
+            )
 
 
 async def _settings(services: Services) -> Result:
@@ -156,9 +165,30 @@ async def _proxy_port(services: Services) -> Result:
     return "warn", f"Another program listens on port {port}. Stop it, or change RATCHET_PROXY_PORT."
 
 
-async def _replay(services: Services) -> Result:
-    require_supported(services.settings)
-    return "ok", "The minimal harness, in a local worker process. It runs no tool and no code from a skill."
+async def _runner(services: Services) -> Result:
+    return "ok", await check_runner(services.config)
+
+
+async def _sandbox(services: Services) -> Result:
+    config, settings = services.config, services.settings
+    name = settings.ratchet_sandbox
+    require_supported(settings)
+    if name == "process":
+        return (
+            "ok",
+            "process: no isolation, and none is needed, since the minimal harness runs no tool or script.",
+        )
+    if (settings.ratchet_job_runner, settings.ratchet_local_runner_mode) != ("local", "process"):
+        return "warn", f"{name} runs where the workers do, so its walls were not tested. Run doctor there."
+    sandbox = sandbox_for(
+        config, config.file.harness.image if settings.ratchet_harness != "minimal" else None
+    )
+    if faults := await breached_walls(sandbox, hidden_paths(config)):
+        return (
+            "fail",
+            f"{name}: {' '.join(faults)} Do not replay a skill that you do not trust until this is mended.",
+        )
+    return "ok", f"{name}: its walls held when tested from inside."
 
 
 async def _drift(services: Services) -> Result:
@@ -197,7 +227,8 @@ _CHECKS: dict[str, Callable[[Services], Awaitable[Result]]] = {
     "key file": _key_file,
     "spend": _spend,
     "proxy port": _proxy_port,
-    "replay": _replay,
+    "runner": _runner,
+    "sandbox": _sandbox,
     "drift": _drift,
     "skills": _skills,
 }

@@ -1,5 +1,7 @@
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -70,3 +72,26 @@ def test_help_loads_nothing_heavy():
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert "typer" in loaded.split()
     assert not {"pydantic", "aiohttp", "httpx", "uvicorn", "cryptography", "structlog"} & set(loaded.split())
+
+
+@pytest.mark.sandbox
+@pytest.mark.skipif(not shutil.which("bwrap"), reason="bwrap is not on PATH: source .ci/services")
+def test_doctor_tests_the_sandboxs_walls(project):
+    checks = {check["name"]: check for check in project.json("doctor", RATCHET_SANDBOX="bwrap")["checks"]}
+    assert checks["sandbox"]["detail"] == "bwrap: its walls held when tested from inside."
+
+
+def test_doctor_fails_a_sandbox_that_is_missing_or_too_weak(project):
+    for env in ({"RATCHET_SANDBOX": "bwrap", "PATH": ""}, {"RATCHET_PUBLIC_MODE": "true"}):
+        assert statuses(project.json("doctor", status=1, **env))["sandbox"] == "fail"
+
+
+def test_doctor_says_what_is_unverified(project):
+    report = project.json("doctor", status=1, RATCHET_JOB_RUNNER="nebius")
+    assert statuses(report)["runner"] == "fail"
+    assert "unverified against the live service" in report["checks"][-1]["detail"]
+
+
+def test_every_setting_is_in_the_manual():
+    manual = "".join(page.read_text() for page in (Path(__file__).parents[2] / "docs").glob("*.md"))
+    assert [name for name in Settings.model_fields if f"`{name.upper()}" not in manual] == []
