@@ -27,10 +27,12 @@ _TASK_READ = 4096
 @app.command()
 def serve() -> None:
     """Run the proxy and the scenarios' mock tools until told to stop."""
+    from ratchet.config.logs import configure_logs
     from ratchet.daemon.serve import serve
 
     config = configured()
     settings = config.settings
+    configure_logs(settings.ratchet_log_level, config.secret_values, server=True)
 
     def announce(has_mock_tools: bool) -> None:
         upstream = ", ".join(config.file.providers) or "Token Factory"

@@ -1,4 +1,4 @@
-"""Structured logs on stderr: readable on a terminal, JSON lines elsewhere."""
+"""Logs on stderr: plain lines from a command, and structured ones from a server."""
 
 import logging
 import sys
@@ -10,8 +10,26 @@ from structlog.typing import EventDict, Processor, WrappedLogger
 from ratchet.config.secrets import scrub_urls, scrub_values
 
 
-def configure_logs(level: str, secrets: Collection[str]) -> None:
-    """Sends Ratchet's logs and its libraries' through one scrubber."""
+def _plain_line(_logger: WrappedLogger, _method: str, event: EventDict) -> str:
+    del event["timestamp"]
+    trace = event.pop("exception", None)
+    line = f"ratchet: {event.pop('level')}: {event.pop('event')}"
+    details = ", ".join(f"{key}: {value}" for key, value in event.items())
+    line += f" ({details})" if details else ""
+    # A detail may quote a provider, whose text must not drive the terminal or pass for a line of its own.
+    line = "".join(char if char.isprintable() else " " for char in line)
+    return f"{line}\n{trace}" if trace else line
+
+
+def _is_no_cap_alert(record: logging.LogRecord) -> bool:
+    return not (isinstance(record.msg, dict) and record.msg.get("alert") == "cap")
+
+
+def configure_logs(level: str, secrets: Collection[str], *, server: bool = False) -> None:
+    """Sends Ratchet's logs and its libraries' through one scrubber.
+
+    A server's are JSON lines, except on a terminal. A command reports a cap in its own words instead.
+    """
 
     def scrub(_logger: WrappedLogger, _method: str, event: EventDict) -> EventDict:
         return {
@@ -21,12 +39,14 @@ def configure_logs(level: str, secrets: Collection[str]) -> None:
             for key, value in event.items()
         }
 
-    renderer: Processor = (
-        structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)
-        if sys.stderr.isatty()
-        else structlog.processors.JSONRenderer()
-    )
     handler = logging.StreamHandler(sys.stderr)
+    renderer: Processor = _plain_line
+    if not server:
+        handler.addFilter(_is_no_cap_alert)
+    elif sys.stderr.isatty():
+        renderer = structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)
+    else:
+        renderer = structlog.processors.JSONRenderer()
     handler.setFormatter(
         structlog.stdlib.ProcessorFormatter(
             processors=[

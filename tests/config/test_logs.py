@@ -5,7 +5,7 @@ import sys
 SCRIPT = """
 import logging, structlog
 from ratchet.config.logs import configure_logs
-configure_logs("INFO", ["key-0123456789"])
+configure_logs("INFO", ["key-0123456789"], server=True)
 log = structlog.get_logger()
 log.debug("too quiet")
 log.info("sent", url="https://hooks.example/services/T0AB/B1CD/xYz123?token=abc", calls=2)
@@ -23,3 +23,14 @@ def test_logs_are_json_lines_with_no_secret_in_them():
     assert sent["url"] == "https://hooks.example/services/[hidden]/[hidden]/[hidden]?[hidden]"
     assert "ValueError: bad [hidden]" in failed["exception"]
     assert "0123456789" not in stderr
+
+
+def test_a_command_logs_plain_lines_with_no_secret_in_them():
+    script = SCRIPT.replace(", server=True", "")
+    stderr = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stderr
+    assert stderr.splitlines()[:2] == [
+        "ratchet: info: sent (url: https://hooks.example/services/[hidden]/[hidden]/[hidden]?[hidden], "
+        "calls: 2)",
+        "ratchet: error: line one line two",
+    ]
+    assert stderr.endswith("ValueError: bad [hidden]\n")
