@@ -10,7 +10,7 @@ from ratchet.providers.fit import Fit, thinking_fields
 from ratchet.providers.meter import Account, Meter
 from ratchet.providers.provider import Provider
 from ratchet.providers.tariff import STANDARD, Tariff
-from ratchet.providers.upstream import Response
+from ratchet.providers.upstream import ANY_IMAGE_TOKENS, Response
 from ratchet.wire.conversation import DialectName
 from ratchet.wire.jsonio import Json, dumps
 from ratchet.wire.usage import Demand, Usage
@@ -19,7 +19,6 @@ UNKNOWN_CONTEXT_WINDOW = 1_050_000
 # An embeddings call holds up to this many texts, each of which may fill the window.
 _TEXTS_PER_CALL = 2048
 _CLAUDE_IMAGE_TOKENS = 4_784
-_ANY_IMAGE_TOKENS = 50_000
 
 
 class ProviderRoute:
@@ -42,7 +41,7 @@ class ProviderRoute:
         self.price_source = tariff.source
         self.expires = tariff.expires
         self.context_window = _context_window(tariff) * (_TEXTS_PER_CALL if dialect == "embeddings" else 1)
-        self.tokens_per_image = _CLAUDE_IMAGE_TOKENS if "claude" in self.model else _ANY_IMAGE_TOKENS
+        self.tokens_per_image = _CLAUDE_IMAGE_TOKENS if "claude" in self.model else ANY_IMAGE_TOKENS
         self._door = door
         self._meter = Meter(provider, account, dialect, self.model, tariff, tariff_of)
         self._fit = _fit(config, provider, dialect, asked, purpose, tariff)

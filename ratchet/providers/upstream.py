@@ -8,6 +8,9 @@ from ratchet.wire.dialect import Dialect
 from ratchet.wire.jsonio import Json
 from ratchet.wire.usage import Demand, Usage
 
+# The most that any known model counts one image as.
+ANY_IMAGE_TOKENS = 50_000
+
 
 class NotSentError(Exception):
     """The request provably never left, so it cost nothing."""

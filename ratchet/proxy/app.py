@@ -1,5 +1,6 @@
 """The proxy's HTTP routes, as a plain ASGI application: a framework's layers would halve its speed."""
 
+import asyncio
 import re
 from collections.abc import Callable, Sequence
 
@@ -25,6 +26,7 @@ _DIALECT_AT = {dialect.path: dialect for dialect in DIALECTS.values()} | {_COUNT
 # Anthropic's SDK adds its own /v1 to the base URL and OpenAI's does not, so either base URL suits both.
 _PATH = re.compile(r"(?:/v1)?(?:/r/(?P<run>[^/]*))?(?:/+v1)*/*(?P<route>.*?)/?", re.DOTALL)
 _RUN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:@-]{0,127}")
+_BULKY_BYTES = 2**20
 
 log = structlog.get_logger()
 
@@ -73,8 +75,11 @@ class ProxyApp:
         purpose = key.purpose if key else "agent"
         if purpose == "agent" and dialect.name == "embeddings":
             purpose = "embed"
-        caller = Caller(purpose, key, self._envelope, run_id, headers)
-        body = parse_body(await connection.body())
+        data = await connection.body()
+        caller = Caller(purpose, key, self._envelope, run_id, headers, bulky=len(data) > _BULKY_BYTES)
+        body = await asyncio.to_thread(parse_body, data) if caller.bulky else parse_body(data)
+        # It would otherwise be held for as long as the call lasts.
+        del data
         if route == _COUNT_TOKENS:
             await self._pipeline.pass_through(dialect, route, body, caller, connection)
         else:

@@ -23,6 +23,8 @@ class Caller(Struct, frozen=True):
     fresh: bool = False
     # The purpose whose caps pay, where it is not the one that picks the provider.
     charge_to: Purpose | None = None
+    # The body is so large that reading it in the event loop would show as a pause in other calls' streams.
+    bulky: bool = False
 
 
 class Sink(Protocol):

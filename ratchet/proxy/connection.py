@@ -44,7 +44,12 @@ class Connection:
             if (size := size + len(chunks[-1])) > MAX_BODY_BYTES:
                 raise _too_large()
             if not message.get("more_body"):
-                return _decoded(b"".join(chunks), self.headers.get("content-encoding", "").lower())
+                break
+        encoding = self.headers.get("content-encoding", "").lower()
+        if encoding in ("", "identity"):
+            return b"".join(chunks)
+        # In a thread whatever its size, since a few kilobytes can hold the largest body allowed.
+        return await asyncio.to_thread(_decoded, b"".join(chunks), encoding)
 
     def has_left(self) -> bool:
         self._watcher = self._watcher or asyncio.get_running_loop().create_task(self._watch())
@@ -80,8 +85,6 @@ class Connection:
 
 
 def _decoded(data: bytes, encoding: str) -> bytes:
-    if encoding in ("", "identity"):
-        return data
     if encoding not in ("gzip", "deflate"):
         raise ApiError(
             415, "unsupported_encoding", "Send the body plain, or compressed with gzip or deflate."

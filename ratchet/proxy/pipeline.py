@@ -11,7 +11,7 @@ from ratchet.ledger.entries import Claim, forfeited
 from ratchet.ledger.keys import Keys
 from ratchet.ledger.ledger import Ledger
 from ratchet.providers.upstream import BrokenError, NotSentError, Route, Routes
-from ratchet.proxy.bounds import InputBounds
+from ratchet.proxy.bounds import InputBounds, explained
 from ratchet.proxy.caller import Caller, Sink, answer
 from ratchet.proxy.forward import Forwarder, read_all, refuse_redirect, unreachable
 from ratchet.proxy.headers import JSON, passed_on
@@ -19,7 +19,6 @@ from ratchet.proxy.open_call import OpenCall
 from ratchet.proxy.tally import Tally
 from ratchet.store.database import StoreError
 from ratchet.traces.cache import Cache
-from ratchet.traces.grouping import Placement
 from ratchet.traces.recorder import Ending, Recorder
 from ratchet.wire.dialect import Dialect, Reply
 from ratchet.wire.errors import ApiError
@@ -37,7 +36,10 @@ class Quote(NamedTuple):
     route: Route
     body: Json
     payload: bytes
+    input_tokens: int
     worst_case: int
+    # Whether the output limit is the client's.
+    own_limit: bool
 
 
 class Receipt(NamedTuple):
@@ -68,18 +70,22 @@ class Pipeline:
 
     def quote(self, dialect: Dialect, body: Json, caller: Caller) -> Quote:
         """What would be sent and the most that it could cost. Raises ApiError."""
-        request = Request(dialect, body)
-        route = self.routes.route(dialect, request.demand.model, caller.purpose)
-        outbound = dict(body)
+        return self._quote(Request(dialect, body), caller)
+
+    def _quote(self, request: Request, caller: Caller) -> Quote:
+        route = self.routes.route(request.dialect, request.demand.model, caller.purpose)
+        outbound, own_limit = dict(request.body), request.demand.output_limit is not None
         route.prepare(outbound, request.demand)
         # Always encoded afresh, so that the provider cannot read a repeated key differently than we did.
         payload = dumps(outbound)
-        worst_case = route.worst_case(request.demand, self._bounds.bound(request, route, len(payload)))
-        return Quote(request, route, outbound, payload, worst_case)
+        tokens = self._bounds.bound(request, route, len(payload))
+        worst_case = route.worst_case(request.demand, tokens)
+        return Quote(request, route, outbound, payload, tokens, worst_case, own_limit)
 
     async def serve(self, dialect: Dialect, body: Json, caller: Caller, sink: Sink) -> Receipt:
         """Raises ApiError. Only a stream that runs out of time has been written to the sink by then."""
-        quote = self.quote(dialect, body, caller)
+        request = await asyncio.to_thread(Request, dialect, body) if caller.bulky else Request(dialect, body)
+        quote = self._quote(request, caller)
         key = self._cache_key(quote, caller)
         if key and not caller.fresh and (receipt := await self._serve_cached(key, quote, caller, sink)):
             return receipt
@@ -108,29 +114,34 @@ class Pipeline:
         recorder = self.recorder if caller.recorded else None
         placement = await recorder.begin(quote.request, caller.run_id) if recorder else None
         try:
+            if placement and placement.history_tokens:
+                quote = self._with_history(quote, placement.history_tokens)
             claim = Claim(
-                amount=self._worst_case(quote, placement),
+                amount=quote.worst_case,
                 purpose=caller.charge_to or caller.purpose,
-                model=quote.route.model,
+                model=self.recorder.label(quote.route.model) if self.recorder else quote.route.model,
                 simulated=quote.route.simulated,
                 run_id=placement.run_id if placement else None,
                 key=caller.key,
                 envelope=caller.envelope,
             )
             reservation = await self.ledger.reserve(claim, sink.has_left)
-        except BaseException:
+        except BaseException as error:
             if recorder and placement:
                 recorder.withdraw(placement)
+            if isinstance(error, ApiError) and error.code == "budget_exceeded":
+                parts = explained(quote.request, quote.route, quote.input_tokens, own_limit=quote.own_limit)
+                raise ApiError(error.status, error.code, f"{error.message}\n{parts}") from None
             raise
         return OpenCall(quote.request, quote.route, caller, reservation, placement)
 
-    def _worst_case(self, quote: Quote, placement: Placement | None) -> int:
+    def _with_history(self, quote: Quote, history_tokens: int) -> Quote:
         """A run's last usage bounds what the server holds of it, even after a restart or a hand-off."""
         request, route, demand = quote.request, quote.route, quote.request.demand
-        if not (placement and placement.history_tokens and (demand.previous_id or demand.stored_input)):
-            return quote.worst_case
-        tokens = self._bounds.bound(request, route, len(quote.payload), placement.history_tokens)
-        return route.worst_case(demand, tokens)
+        if not (demand.previous_id or demand.stored_input):
+            return quote
+        tokens = self._bounds.bound(request, route, len(quote.payload), history_tokens)
+        return quote._replace(input_tokens=tokens, worst_case=route.worst_case(demand, tokens))
 
     def _drain(self, call: OpenCall, deadline: asyncio.Timeout) -> None:
         if call.settlement or deadline.expired():
@@ -152,7 +163,7 @@ class Pipeline:
         self.tally.ended(call, call.settlement)
         route, reply = call.route, call.reply
         if reply and reply.usage:
-            self._bounds.learn(call.request, reply.id, reply.usage)
+            self._bounds.learn(call.request, reply, reply.usage)
         if self.recorder and call.placement:
             ending = Ending(
                 call.status, route.model, call.settlement.amount, route.simulated, reply, not sink.left

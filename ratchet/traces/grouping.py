@@ -1,5 +1,6 @@
 """Places each call in a run, and works out which of its messages are new."""
 
+import asyncio
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -10,6 +11,9 @@ from ratchet.traces.threads import REMEMBERED, Anchor, Match, Sighting, StoredEn
 from ratchet.wire.conversation import Message
 from ratchet.wire.dialect import Reply
 from ratchet.wire.request import Request
+
+# Reading more turns than this takes long enough to show as a pause in other calls' streams.
+_READ_IN_PLACE_TURNS = 2000
 
 
 class StoredEnds(Protocol):
@@ -75,7 +79,10 @@ class Grouping:
             call, texts = self._ids.next(), request.dialect.read_turns(request.turns)
             thread = Thread(run_id or name_of("run", call))
             return Placement(request, call, thread, None, 0, texts, call, EMPTY, [])
-        tail = self._read_end(request) or self._read_whole(request)
+        tail = self._read_end(request)
+        if tail is None and len(request.turns) > _READ_IN_PLACE_TURNS:
+            tail = await asyncio.to_thread(self._read_whole, request)
+        tail = tail or self._read_whole(request)
         length = tail.offset + len(tail.messages)
         self._requests.keep(request.key, (length, tail.chains[-1], tail.system))
         reply_at = max((at for at, m in enumerate(tail.messages) if m.role == "assistant"), default=None)

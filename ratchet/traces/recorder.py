@@ -29,6 +29,7 @@ MAX_QUEUED_BYTES = 32 * 2**20
 _ROW_BYTES = 1024
 # Sealing more than this takes long enough to show as a pause in other calls' streams.
 _SEALED_IN_PLACE_BYTES = 2**18
+_MODELS_REMEMBERED = 1024
 _LINGER_S = 0.01
 _RETRY_S = 0.2
 
@@ -73,6 +74,7 @@ class Recorder:
         self._chain = traces.chain if traces else Chain(secrets.token_bytes(32))
         self._vault = traces.vault if traces else Vault(secrets.token_bytes(32))
         self._run_ids: Recent[str, str] = Recent(REMEMBERED)
+        self._labels: Recent[str, str] = Recent(_MODELS_REMEMBERED)
         self._grouping = Grouping(self._chain, StoredEnds(traces.db) if traces else None)
         self._commits: GroupCommit[_Queued] = GroupCommit(self._commit)
         self._has_room = asyncio.Event()
@@ -87,6 +89,12 @@ class Recorder:
         if run_id and run_id not in self._run_ids:
             self._run_ids.keep(run_id, private_id(run_id, self._vault, self._chain))
         return await self._grouping.place(request, run_id and self._run_ids[run_id])
+
+    def label(self, model: str) -> str:
+        """A model's name as it may be stored in the clear. A client with a slip can put a key there."""
+        if model not in self._labels:
+            self._labels.keep(model, self._vault.mask(model))
+        return self._labels[model]
 
     async def _wait_for_room(self) -> None:
         try:
@@ -131,7 +139,7 @@ class Recorder:
             head=head,
             reply_key=self._grouping.reply_key(reply.id) if has_server_history else None,
             at=int(time.time() * 1000),
-            model=ending.model,
+            model=self.label(ending.model),
             status=ending.status,
             answered=reply.message is not None,
             cost=ending.cost,

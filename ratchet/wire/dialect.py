@@ -26,6 +26,8 @@ class Reply(Struct, kw_only=True):
     truncated: bool = False
     # An error that arrived inside a 200.
     error: str | None = None
+    # Items that a later request may name by id, and that hold nothing but the model's own output.
+    item_ids: tuple[str, ...] = ()
 
     @property
     def answered(self) -> bool:

@@ -23,6 +23,12 @@ def error_envelope(error: ApiError) -> Json:
     return {"error": {"message": error.message, "type": kind, "param": error.param, "code": error.code}}
 
 
+def hidden_tokens(has_tools: bool, output_format: Any) -> int:
+    """A server may turn an output schema into a tool, or into instructions of its own."""
+    has_schema = as_object(output_format).get("type") == "json_schema"
+    return TEMPLATE_TOKENS + TOOL_PREAMBLE_TOKENS * (has_tools + has_schema)
+
+
 def fallback_models(body: Json) -> tuple[str, ...]:
     models = body.get("models") or []
     if type(models) is not list:

@@ -36,6 +36,8 @@ class Demand(Struct, kw_only=True):
     # All of `stored_input` is the model's own earlier reasoning, named by id. Where the call extends an
     # earlier one, that call's reported input and output bound it.
     stored_reasoning_only: bool = False
+    # Where all of `stored_input` is items of earlier replies, their ids.
+    stored_ids: tuple[str, ...] = ()
     fallback_models: tuple[str, ...] = ()
     # How many times the whole call, input and output, may be billed: once for each model that declines it.
     attempts: int = 1

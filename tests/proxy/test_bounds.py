@@ -10,7 +10,7 @@ from ratchet.wire.conversation import Message, Part, ToolCall
 from ratchet.wire.dialect import Reply
 from ratchet.wire.dialects import DIALECTS
 from ratchet.wire.usage import Usage
-from tests.support.proxy import MODEL, ask, body_for, charges, runs_of, speaks, use, user
+from tests.support.proxy import MODEL, answers, ask, body_for, charges, runs_of, speaks, use, user
 from tests.support.upstream import text
 
 WINDOW = 1_050_000
@@ -128,3 +128,83 @@ async def test_preparing_a_call_leaves_the_clients_body_alone(project, name, pur
         quote = (await services.pipeline()).quote(DIALECTS[name], body, Caller(purpose))
     assert body == before
     assert quote.body != before or (model == MODEL and name != "chat")
+
+
+def reference(name):
+    return {"type": "item_reference", "id": name}
+
+
+@pytest.mark.parametrize(
+    ("names", "lowest", "highest"),
+    [
+        (["fc_r0_1"], 5000, 5600),
+        (["rs_1", "fc_r1_1"], 700, 1300),
+        (["fc_r0_1", "fc_r1_1"], 5700, 6300),
+        (["fc_r0_1", "unseen"], WINDOW, WINDOW),
+        (["fc_r0_1", "fc_r0_1"], WINDOW, WINDOW),
+    ],
+)
+async def test_items_named_by_id_are_bounded_by_their_replies(proxy, upstream, names, lowest, highest):
+    upstream.handler = thinker(5000, 700)
+    await ask(proxy, "responses", "One")
+    await ask(proxy, "responses", "Two")
+    await ask(proxy, "responses", [user("Hi"), *map(reference, names), RESULT])
+    assert lowest <= await input_reserved(proxy) <= highest
+
+
+async def test_what_a_hosted_tool_found_is_not_bounded_by_the_replys_output(proxy, upstream):
+    found = {"type": "file_search_call", "id": "fs_1"}
+    usage = {"input_tokens": 9, "output_tokens": 9}
+    upstream.handler = answers({"id": "r", "status": "completed", "output": [found], "usage": usage})
+    await ask(proxy, "responses")
+    await ask(proxy, "responses", [user("Hi"), reference("fs_1"), user("More")])
+    assert await input_reserved(proxy) == WINDOW
+
+
+async def test_one_models_count_does_not_bound_its_fallbacks(proxy):
+    await ask(proxy, text=LONG, models=[MODEL])
+    await ask(proxy, messages=[user(LONG), text("Hello."), user("More")], models=[MODEL])
+    assert await input_reserved(proxy) > len(LONG)
+
+
+PICTURE = {"type": "image_url", "image_url": {"url": "https://pictures.example/1"}}
+SCHEMA = {"type": "json_schema", "schema": {}}
+
+
+@pytest.mark.parametrize(
+    ("name", "fields", "lowest", "highest"),
+    [
+        ("chat", {"model": "claude-sonnet-4-5", "messages": [user([PICTURE])]}, 4784, 5200),
+        (
+            "chat",
+            {"model": "claude-sonnet-4-5", "models": ["gpt-4o-mini"], "messages": [user([PICTURE])]},
+            50_000,
+            50_400,
+        ),
+        ("chat", {}, 128, 300),
+        ("chat", {"response_format": SCHEMA}, 1152, 1400),
+        ("responses", {"text": {"format": SCHEMA}}, 1152, 1400),
+        ("chat", {"messages": [user([{"type": "input_text", "text": "Hi"}])]}, 128, 300),
+    ],
+)
+async def test_allowances(proxy, name, fields, lowest, highest):
+    quote = proxy.pipeline.quote(DIALECTS[name], body_for(name) | fields, Caller("agent"))
+    assert lowest < quote.input_tokens < highest
+
+
+@pytest.mark.parametrize(
+    ("name", "fields", "words"),
+    [
+        ("chat", {"max_tokens": None}, "16,384 output tokens (the call sets no output limit"),
+        ("chat", {"max_tokens": 5000, "n": 2}, "and 10,000 output tokens."),
+        ("chat", {"messages": [user([PICTURE])]}, "each new image counts as 50,000"),
+        ("chat", {"messages": [user([{"type": "file"}])]}, "only bound on a file"),
+        ("responses", {"conversation": "c"}, "only bound on history held on the server"),
+    ],
+)
+async def test_a_refusal_says_what_the_worst_case_is_made_of(project, upstream, name, fields, words):
+    use(project, upstream)
+    async with project.proxy(RATCHET_DAILY_USD_CAP="0.05") as proxy:
+        reply = await ask(proxy, name, **fields)
+    assert (reply.status_code, reply.headers["x-should-retry"]) == (429, "false")
+    assert words in reply.json()["error"]["message"]

@@ -1,5 +1,7 @@
 """Requests, replies and streams in every dialect, for the wire tests."""
 
+from msgspec.structs import replace
+
 from ratchet.wire.conversation import Message, Part, ToolCall
 from ratchet.wire.dialect import Reply, read_request
 from ratchet.wire.dialects import DIALECTS
@@ -48,6 +50,11 @@ def read_stream(dialect, *events):
     for event in split(*(e if isinstance(e, bytes) else write_event(e) for e in events)):
         reader.feed(event)
     return reader
+
+
+def without_item_ids(reply):
+    """Writing a Responses reply makes them up, so a round trip gains them."""
+    return replace(reply, item_ids=())
 
 
 def rewritten(dialect, body):

@@ -20,6 +20,7 @@ from tests.support.wire import (
     split,
     text,
     turn,
+    without_item_ids,
 )
 
 every = pytest.mark.parametrize("dialect", DIALECTS.values(), ids=DIALECTS)
@@ -65,9 +66,10 @@ def test_edited_text_is_what_gets_sent(dialect):
     ],
 )
 def test_a_reply_comes_back_unchanged_streamed_or_not(dialect, reply):
-    assert dialect.read_reply(dialect.write_reply(reply, "m")) == reply
+    whole = dialect.read_reply(dialect.write_reply(reply, "m"))
+    assert without_item_ids(whole) == reply
     reader = read_stream(dialect, *dialect.write_stream(reply, STREAM_REQUEST))
-    assert (reader.reply(), reader.complete) == (reply, True)
+    assert (reader.reply(), reader.complete) == (whole, True)
 
 
 @talking

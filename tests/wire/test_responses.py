@@ -4,7 +4,18 @@ from msgspec.structs import replace
 from ratchet.wire.conversation import Conversation, said
 from ratchet.wire.dialect import read_request
 from ratchet.wire.errors import ApiError
-from tests.support.wire import CALLING, REQUESTS, RESPONSES, USER, gist, read_stream, rewritten, text, turn
+from tests.support.wire import (
+    CALLING,
+    REQUESTS,
+    RESPONSES,
+    USER,
+    gist,
+    read_stream,
+    rewritten,
+    text,
+    turn,
+    without_item_ids,
+)
 
 STORED_THOUGHT = {"type": "reasoning", "id": "rs_1", "summary": []}
 CALL = {"type": "function_call", "call_id": "a", "name": "f", "arguments": "{}"}
@@ -134,7 +145,7 @@ def test_media_and_markers_are_found_in_tool_results_too():
 def test_a_last_event_with_no_output_takes_it_from_the_stream():
     events = list(RESPONSES.write_stream(CALLING, {"model": "m"}))[:-1]
     bare = {"type": "response.completed", "response": RESPONSES.write_reply(CALLING, "m") | {"output": []}}
-    assert read_stream(RESPONSES, *events, bare).reply() == CALLING
+    assert without_item_ids(read_stream(RESPONSES, *events, bare).reply()) == CALLING
 
 
 def test_a_broken_stream_keeps_the_text_so_far():

@@ -5,7 +5,7 @@ import pytest
 
 from ratchet.wire import sse
 from ratchet.wire.dialects import DIALECTS
-from tests.support.wire import CALLING, STREAM_REQUEST, TALKING, read_stream, split
+from tests.support.wire import CALLING, STREAM_REQUEST, TALKING, read_stream, split, without_item_ids
 
 
 def meaning(events):
@@ -43,7 +43,7 @@ def test_line_ends_comments_and_a_missing_space_hide_no_usage(name, end):
     stream = b": OPENROUTER PROCESSING\n\n".join([b"", *events])
     stream = stream.replace(b"data: ", b"data:").replace(b"\n", end)
     single_bytes = [stream[at : at + 1] for at in range(len(stream))]
-    assert read_stream(DIALECTS[name], *single_bytes).reply() == CALLING
+    assert without_item_ids(read_stream(DIALECTS[name], *single_bytes).reply()) == CALLING
     assert b"".join(event.raw for event in split(*single_bytes)) == stream
 
 

@@ -4,7 +4,7 @@ from ratchet.wire import validate
 from ratchet.wire.caching import note_markers
 from ratchet.wire.errors import bad_request
 from ratchet.wire.jsonio import Json, as_object, as_objects, as_text
-from ratchet.wire.openai_common import TEMPLATE_TOKENS, TOOL_PREAMBLE_TOKENS, fallback_models, searching
+from ratchet.wire.openai_common import fallback_models, hidden_tokens, searching
 from ratchet.wire.usage import Demand
 
 MAX_CHOICES = 128
@@ -14,6 +14,8 @@ CLIENT_TOOL_TYPES = ("function", "custom", None)
 # Each beats the standard limit on some server, and is ignored by the rest.
 _OTHER_LIMIT_FIELDS = ("n_predict", "num_predict", "max_new_tokens", "max_output_tokens")
 _CHOICE_FIELDS = ("n", "best_of", "n_cmpl", "num_return_sequences")
+# Gateways take the other dialects' parts too. Each of these holds all that the model will read of it.
+_TEXT_PARTS = ("text", "refusal", "thinking", "redacted_thinking", "input_text", "output_text", "tool_use")
 
 
 def read_demand(body: Json) -> Demand:
@@ -32,7 +34,7 @@ def read_demand(body: Json) -> Demand:
         service_tier=validate.optional_text(body, "service_tier"),
         audio=bool(body.get("audio"))
         or (type(body.get("modalities")) is list and "audio" in body["modalities"]),
-        hidden_tokens=TEMPLATE_TOKENS + (TOOL_PREAMBLE_TOKENS if tools or "functions" in body else 0),
+        hidden_tokens=hidden_tokens(bool(tools) or "functions" in body, body.get("response_format")),
         fallback_models=fallbacks,
         unbounded=tuple(dict.fromkeys(searching(body, model, *fallbacks) + hosted)),
     )
@@ -75,7 +77,7 @@ def _note_part(part: Json, demand: Demand) -> None:
     note_markers(part, demand)
     # vLLM takes an image with no `type`.
     kind = as_text(part.get("type")) or ("image_url" if "image_url" in part else "text")
-    if kind in ("text", "refusal", "thinking"):
+    if kind in _TEXT_PARTS:
         return
     if kind == "image_url":
         demand.images += 1

@@ -4,7 +4,7 @@ from ratchet.wire import validate
 from ratchet.wire.caching import note_markers
 from ratchet.wire.errors import ApiError, bad_request
 from ratchet.wire.jsonio import Json, as_object, as_objects, as_text
-from ratchet.wire.openai_common import TEMPLATE_TOKENS, TOOL_PREAMBLE_TOKENS, fallback_models, searching
+from ratchet.wire.openai_common import fallback_models, hidden_tokens, searching
 from ratchet.wire.responses.items import CALLS, RESULTS, kind_of
 from ratchet.wire.responses.tools import added_tools, flatten, is_built_in, is_hosted
 from ratchet.wire.usage import Demand
@@ -34,14 +34,14 @@ def read_demand(body: Json) -> Demand:
         stream=validate.flag(body, "stream"),
         output_limit=validate.whole_number(body, "max_output_tokens", 1, validate.MAX_OUTPUT_LIMIT),
         service_tier=validate.optional_text(body, "service_tier"),
-        hidden_tokens=TEMPLATE_TOKENS
-        + TOOL_PREAMBLE_TOKENS * bool(tools)
+        hidden_tokens=hidden_tokens(bool(tools), as_object(body.get("text")).get("format"))
         + _BUILT_IN_TOOL_TOKENS * sum(map(is_built_in, tools)),
         previous_id=validate.optional_text(body, "previous_response_id") or None,
         fallback_models=fallbacks,
         unbounded=tuple(dict.fromkeys(_unbounded(body, items, tools) + searching(body, model, *fallbacks))),
     )
     stored = {name for name in ("conversation", "prompt") if body.get(name)}
+    named = []
     for holder in (body, *tools):
         note_markers(holder, demand)
     for item in items:
@@ -49,9 +49,12 @@ def read_demand(body: Json) -> Demand:
         note_markers(item, demand)
         if kind not in _SELF_CONTAINED and not (kind == "reasoning" and holds_its_reasoning(item)):
             stored.add(kind)
+            named.append(as_text(item.get("id")))
         for part in _parts(item, kind):
             _note_part(part, demand)
     demand.stored_input, demand.stored_reasoning_only = bool(stored), stored == {"reasoning"}
+    if named and all(named) and stored <= {"reasoning", "item_reference"}:
+        demand.stored_ids = tuple(named)
     return demand
 
 

@@ -7,11 +7,12 @@ from ratchet.wire.dialect import Reply, error_message
 from ratchet.wire.jsonio import Json, as_object, as_objects, as_text
 from ratchet.wire.openai_common import cache_writes, reported_cost, write_input_details
 from ratchet.wire.responses.history import read_assistant
-from ratchet.wire.responses.items import kind_of, runs_on_server
+from ratchet.wire.responses.items import CALLS, kind_of, runs_on_server
 from ratchet.wire.responses.request import write_assistant
 from ratchet.wire.usage import NotCredibleError, Usage, token_count
 
 _UNFINISHED = ("queued", "in_progress", "cancelled")
+_OWN_OUTPUT = frozenset({"message", "reasoning", *CALLS})
 
 
 def read_reply(body: Json) -> Reply:
@@ -23,6 +24,7 @@ def read_reply(body: Json) -> Reply:
         id=as_text(body.get("id")),
         truncated=status == "incomplete" and reason in ("max_output_tokens", None),
         error=error,
+        item_ids=tuple([as_text(item.get("id")) for item in output if kind_of(item) in _OWN_OUTPUT]),
     )
     reply.usage = None if status in _UNFINISHED else _read_usage(body, output, answered=reply.answered)
     return reply
