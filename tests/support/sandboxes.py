@@ -5,6 +5,7 @@ import contextlib
 import json
 import os
 import shutil
+import signal
 import socket
 import socketserver
 import subprocess
@@ -201,6 +202,7 @@ class _Workload:
 
     def __init__(self, folder, message):
         self.folder, self.message, self.processes = folder, message, []
+        self.lock, self.ended = threading.Lock(), False
         (folder / "ports").mkdir(parents=True)
         (folder / "tmp").mkdir()
         (folder / "tmp").chmod(0o777)
@@ -218,12 +220,20 @@ class _Workload:
         argv += ["--bind" if "/tmp" in files.read_write else "--ro-bind", self.folder / "tmp", "/tmp"]
         argv += ["--remount-ro", "/", "/usr/bin/python3", "-I", "-S", "-c", _SUPERVISOR, *command]
         pipe, env = subprocess.PIPE, {"PATH": "/usr/bin:/bin"}
-        self.processes.append(subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=pipe, env=env))
-        return self.processes[-1]
+        with self.lock:
+            if self.ended:
+                raise LookupError("the sandbox is deleted")
+            process = subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=pipe, env=env, process_group=0)
+            self.processes.append(process)
+        return process
 
     def end(self):
+        with self.lock:
+            self.ended = True
         for process in self.processes:
-            process.kill()
+            if process.poll() is None:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
             process.wait()
         for each in self.exits:
             each.shutdown()

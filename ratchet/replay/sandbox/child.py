@@ -30,9 +30,18 @@ async def run_child(
 ) -> Outcome:
     pipe = asyncio.subprocess.PIPE
     # In a session of its own, so that what kills the worker's group leaves it alive to clear up.
-    child = await asyncio.create_subprocess_exec(
-        *argv, stdin=pipe, stdout=pipe, stderr=pipe, env=env, pass_fds=pass_fds, start_new_session=True
+    starting = asyncio.create_task(
+        asyncio.create_subprocess_exec(
+            *argv, stdin=pipe, stdout=pipe, stderr=pipe, env=env, pass_fds=pass_fds, start_new_session=True
+        )
     )
+    try:
+        # Cancelled here, asyncio would kill the child alone, and strand a half-started bwrap below it.
+        child = await despite_cancelling(starting)
+    except asyncio.CancelledError:
+        if not starting.exception():
+            await despite_cancelling(_end(starting.result(), exit_s))
+        raise
     assert child.stdin and child.stdout and child.stderr
     complaints = asyncio.create_task(_tail(child.stderr))
     report = Report(task)

@@ -5,7 +5,7 @@ import contextlib
 import os
 from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import docker
 import docker.types
@@ -36,7 +36,6 @@ T = TypeVar("T")
 
 _OOM_COUNTERS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
 _LAUNCHER_MB = 32
-_ALREADY_GOING = (404, 409)
 _REMEDY = "The image needs python3 (3.9 or later) on its PATH, and the engine must run on this machine."
 
 
@@ -182,14 +181,9 @@ async def _call(work: Callable[[], T]) -> T:
 
 
 def _remove(api: docker.APIClient, container: str) -> None:
-    """Returns once it is gone, whether by this request or by the engine's own removal."""
-    steps: list[Callable[[], Any]] = [
-        lambda: api.remove_container(container, v=True, force=True),
-        lambda: api.wait(container, timeout=30, condition="removed"),
-    ]
-    for step in steps:
-        try:
-            step()
-        except APIError as error:
-            if error.status_code not in _ALREADY_GOING:
-                raise
+    """Returns once it is gone. If the engine fails here, the run's result stands and a sweep retries."""
+    # The request races the engine's own removal, and has many ways to lose.
+    with contextlib.suppress(RequestException):
+        api.remove_container(container, v=True, force=True)
+    with contextlib.suppress(RequestException):
+        api.wait(container, timeout=30, condition="removed")

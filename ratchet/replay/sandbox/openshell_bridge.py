@@ -124,6 +124,8 @@ def _until_either_ends(*works: Callable[[], object]) -> None:
 def _run(client: SandboxClient, order: dict[str, Any]) -> None:
     head = sys.stdin.buffer.read(8)
     job = head + sys.stdin.buffer.read(int.from_bytes(head, "big"))
+    if not head:  # Cancelled before it began.
+        return
     try:
         client.create(workspace=_WORKSPACE, spec=_spec(order), name=order["name"], labels=order["labels"])
         _until_either_ends(lambda: _launch(client, order, job), lambda: os.read(0, 1))

@@ -221,6 +221,23 @@ async def test_cancelling_leaves_nothing(box):
     assert not box.containers() and not box.scratch_folders()
 
 
+@pytest.mark.parametrize("kind", ["process", *(each for each in WALLED if "docker" not in each.values)])
+async def test_cancelling_as_the_first_process_is_spawned_leaves_nothing(box, monkeypatch):
+    spawn, spawned = asyncio.create_subprocess_exec, []
+
+    async def spawn_and_cancel(*argv, **options):
+        run.cancel()
+        spawned.append(await spawn(*argv, **options))
+        return spawned[0]
+
+    monkeypatch.setattr(asyncio, "create_subprocess_exec", spawn_and_cancel)
+    run = asyncio.create_task(box.run(["sleep", "20"]))
+    with pytest.raises(asyncio.CancelledError):
+        await run
+    assert spawned[0].returncode is not None
+    assert not box.containers() and not box.scratch_folders()
+
+
 @every
 async def test_a_killed_worker_leaves_nothing_and_a_live_one_is_not_swept(box):
     argv, marker = sleepers()

@@ -68,6 +68,16 @@ async def test_cancelling_while_it_starts_leaves_no_container(box, delay_s):
 
 
 @on_docker
+async def test_losing_the_race_to_remove_a_container_is_no_error(box, monkeypatch):
+    def lose(*_, **__):
+        raise docker.errors.APIError("500", explanation="Could not kill running container: is not running")
+
+    monkeypatch.setattr(docker.APIClient, "remove_container", lose)
+    assert await box.says(["echo", "done"]) == "done"
+    assert not box.containers()
+
+
+@on_docker
 async def test_a_container_removed_midway_is_lost(box, client):
     run = asyncio.create_task(box.run(["sleep", "20"]))
     await eventually(lambda: any(each["State"] == "running" for each in box.containers()))
