@@ -76,6 +76,7 @@ class Settings(BaseSettings):
     ratchet_local_runner_mode: Annotated[Literal["process", "docker"], AnyCase] = "process"
     ratchet_sandbox: Annotated[Literal["process", "docker", "bwrap", "openshell"], AnyCase] = "process"
     ratchet_harness: Annotated[Literal["minimal", "command", "hermes"], AnyCase] = "minimal"
+    ratchet_openshell_bind: str = "127.0.0.1"
     ratchet_hermes_version: str | None = None
     ratchet_worker_image: str = "ratchet-worker:dev"
     ratchet_tf_proxy_upstream: Url | None = None

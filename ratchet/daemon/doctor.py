@@ -18,7 +18,7 @@ from ratchet.providers.prices import price_warnings
 from ratchet.providers.router import ProviderInfo, Router
 from ratchet.replay.runner.choose import check_runner
 from ratchet.replay.sandbox.choose import hidden_paths, sandbox_for
-from ratchet.replay.sandbox.walls import test_walls as breached_walls
+from ratchet.replay.sandbox.walls import breached_walls
 from ratchet.replay.support import require_supported
 from ratchet.skills.source import SkillSource
 from ratchet.store.database import StoreError

@@ -57,12 +57,15 @@ async def check_project(
     traces = await services.traces()
     library = Library(config, traces)
     bench, runner = await workbench(services, max_usd), await services.runner()
-    goldens = await library.goldens()
+    goldens, public = await library.goldens(), SkillFinder([working, proposal.base]).public_values()
+    if runner.is_remote:
+        public = SkillFinder.of(config).public_values() | public
+        goldens = [library.masked(golden, public) for golden in goldens]
     checked = await check(bench, runner, proposal, goldens, base, progress)
     verdict = replace(checked.verdict, test_changes=tuple(changes_to_tests(config, library, base)))
     if config.settings.ratchet_capture == "on":
         await save_verdict(traces, replace(checked, verdict=verdict))
-    return masked(traces, verdict, SkillFinder([working, proposal.base]).public_values(), goldens)
+    return masked(traces, verdict, public, goldens)
 
 
 async def rebless_project(services: Services, ids: Sequence[str]) -> tuple[list[Golden], list[str]]:
@@ -73,7 +76,10 @@ async def rebless_project(services: Services, ids: Sequence[str]) -> tuple[list[
         raise UserError("There is no verdict to accept. Run `ratchet check` first, with RATCHET_CAPTURE on.")
     if checked.candidate != finder.versions[0].digest:
         raise UserError("The skills have changed since the last check. Run `ratchet check` again first.")
-    goldens = await library.choose(ids)
+    goldens, public = await library.choose(ids), finder.public_values()
+    # A remote runner replayed the golden with its stand-ins, and its successor has them too.
+    digests = {successor.golden_digest for successor in checked.successors.values()}
+    goldens = [g if g.digest in digests else library.masked(g, public) for g in goldens]
     offered = {
         g.id: s for g in goldens if (s := checked.successors.get(g.id)) and s.golden_digest == g.digest
     }
@@ -86,5 +92,5 @@ async def rebless_project(services: Services, ids: Sequence[str]) -> tuple[list[
     if not accepted and not doubtful:
         raise UserError("The last check found no change that is still to accept. Run `ratchet check`.")
     new = [succeed(services.config, finder, golden, offered[golden.id]) for golden in accepted]
-    await library.save(new, finder.public_values())
+    await library.save(new, public)
     return new, doubtful

@@ -79,7 +79,8 @@ class Assessor:
 def _of_whole_run(case: Case, played: Played, findings: list[Finding]) -> list[Finding]:
     """A real agent always plays every turn, so no finding is tied to one."""
     if case.baseline and played.effects is not None:
-        findings = most_telling_first([*findings, *effect_findings(case.baseline, played.effects)])
+        changed = effect_findings(case.baseline, played.effects, case.accepted_effects)
+        findings = most_telling_first([*findings, *changed])
     return [replace(finding, turns=()) for finding in findings]
 
 

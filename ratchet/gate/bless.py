@@ -22,6 +22,7 @@ from ratchet.traces.privacy.patterns import personal_values
 from ratchet.traces.runs import Run, task_of
 from ratchet.traces.slots.find import find_slots
 from ratchet.traces.slots.model import Slots
+from ratchet.traces.stages import with_marks
 from ratchet.wire.conversation import Conversation
 
 # A run may have been recorded this many commits to the skills ago.
@@ -73,10 +74,11 @@ def trimmed(run: Run, drop_turns: int) -> Conversation:
     """Ends with the last turn that is kept, so a request that got no answer is dropped too."""
     if reason := why_not_blessable(run):
         raise UserError(f"{run.summary.id} cannot be blessed: {reason}. Record the task again.")
-    turns = user_turns(run.conversation.messages)
+    conversation = with_marks(run)
+    turns = user_turns(conversation.messages)
     if drop_turns >= len(turns):
         raise UserError(f"{run.summary.id} has only {count_of(len(turns), 'turn')}. Drop fewer.")
-    return Conversation(run.conversation.setup, run.conversation.messages[: turns[-1 - drop_turns].stop])
+    return Conversation(conversation.setup, conversation.messages[: turns[-1 - drop_turns].stop])
 
 
 def make_golden(

@@ -76,6 +76,7 @@ class Case:
         self.left_to_agent = {*old.problems, *new.problems} if self.has_real_agent else set()
         # The effects of runs with the old skills, which stand in for the workspace that no golden records.
         self.baseline: tuple[Effects, ...] = ()
+        self.accepted_effects = golden.accepted_effects.get(proposal.candidate.digest, ())
         difference = first_difference(old.conversation, new.conversation)
         self.sees_edit = difference is not None
         reaches_model = difference and not proposal.model and spans_from(golden.messages, difference)

@@ -23,7 +23,8 @@ class StoredControls:
     def __init__(self, bench: Workbench, cases: Sequence[Case], *, judged: bool) -> None:
         self._cache = bench.cache("control")
         judges = [bench.router.model_for(purpose) for purpose in ("screen", "check", "adjudicate") if judged]
-        shared = (__version__, bench.config.file.tools, judges, _agent_identity(bench, cases))
+        noise = bench.config.settings.ratchet_sim_noise
+        shared = (__version__, bench.config.file.tools, judges, noise, _agent_identity(bench, cases))
         self._with_baselines = [case for case in cases if case.has_real_agent]
         self._keys = {}
         for case in cases:

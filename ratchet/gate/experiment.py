@@ -35,18 +35,13 @@ class Experiment:
 
     async def run(self, dispatcher: Dispatcher, on_round: Callable[[int], None]) -> Conclusion:
         trials = list(self.trials.values())
-        while not dispatcher.halted and (requests := self._affordable(next_round(trials, self._policy))):
+        while not dispatcher.halted and (requests := next_round(trials, self._policy)):
             on_round(sum(request.count for request in requests))
             for request, seen in await self._observe(dispatcher, requests):
                 self._add(request, seen)
                 if seen.failure and seen.failure.kind == "cap":
                     dispatcher.halted = dispatcher.halted or seen.failure
         return conclude(trials, self._policy)
-
-    def _affordable(self, requests: list[Request]) -> list[Request]:
-        """What has failed for a golden once, retry included, would only fail again and cost again."""
-        failed = {golden_id for (golden_id, _), seen in self.seen.items() if any(s.failure for s in seen)}
-        return [request for request in requests if request.golden_id not in failed]
 
     async def _observe(
         self, dispatcher: Dispatcher, requests: Sequence[Request]

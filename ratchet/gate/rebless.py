@@ -26,7 +26,10 @@ def succeed(config: Config, finder: SkillFinder, old: Golden, successor: Success
     used = {*old.retired, *(slot.path for slot in old.slots.texts)}
     retired = tuple(sorted(used.difference(finder.versions[0].files)))
     spare = () if config.settings.ratchet_cassette_refresh else _spare(old, new.messages)
-    return replace(new, task=old.task, spare=spare, retired=retired, masked=old.masked)
+    effects = {finder.versions[0].digest: successor.effects} if successor.effects else {}
+    return replace(
+        new, task=old.task, spare=spare, retired=retired, accepted_effects=effects, masked=old.masked
+    )
 
 
 def unanswered_calls(golden: Golden) -> list[str]:

@@ -10,6 +10,7 @@ from ratchet.gate.experiment import Experiment
 from ratchet.gate.sampling.model import Sample, Standing
 from ratchet.gate.verdict import Evidence, GoldenResult, Outcome, Successor
 from ratchet.judge.intent import plainly_intended
+from ratchet.replay.harness.baseline import EFFECT
 from ratchet.wire.conversation import Conversation
 
 _FINDINGS_KEPT = 20
@@ -111,7 +112,10 @@ def successor_of(
         result.outcome == "unknown" and any(subject(finding) in proven for finding in typical.findings)
     )
     setup = case.filled["candidate"].setup
-    return Successor(case.golden.digest, Conversation(setup, typical.messages), established)
+    effects = {*case.accepted_effects, *(key for key in typical.signs if key.startswith(EFFECT))}
+    return Successor(
+        case.golden.digest, Conversation(setup, typical.messages), established, tuple(sorted(effects))
+    )
 
 
 def subject(finding: Finding) -> str:

@@ -93,6 +93,8 @@ class Successor(Struct, frozen=True):
     conversation: Conversation
     # The evidence is strong enough to accept it without its id being named.
     established: bool
+    # The keys of its findings about the workspace, which no golden records.
+    effects: tuple[str, ...] = ()
 
 
 class Checked(Struct, frozen=True):

@@ -6,7 +6,6 @@ from typing import Literal, NamedTuple
 
 from ratchet.config.purposes import PURPOSES, Purpose
 from ratchet.ledger.caps import REPLAYS, Limit, account, key_limits
-from ratchet.ledger.entries import Claim
 from ratchet.ledger.keys import key_records
 from ratchet.ledger.ledger import Ledger
 from ratchet.ledger.totals import Total, Totals, raises_on
@@ -90,25 +89,6 @@ async def spenders(ledger: Ledger, by: Grouping, since: float, *, simulated: boo
     values = {"since": int(since * 1000), "simulated": simulated}
     rows = await ledger.db.read(lambda db: db.execute(query, values).fetchall())
     return [Spender(name, calls, Total(*amounts)) for name, calls, *amounts in rows]
-
-
-async def room_for(ledger: Ledger, claim: Claim) -> int | None:
-    """What is left under the tightest cap on such a claim, or None when no cap applies."""
-    day = ledger.caps.day_of(ledger.clock())
-
-    def read(db: sqlite3.Connection) -> int | None:
-        totals, raises = Totals(db), raises_on(db, day)
-        rooms = (
-            limit.cap
-            + raises.get(limit.scope, 0)
-            - totals[limit.account].settled
-            - totals[limit.account].reserved
-            for limit in ledger.caps.limits(claim, day)
-            if limit.cap is not None
-        )
-        return min((max(0, room) for room in rooms), default=None)
-
-    return await ledger.db.read(read)
 
 
 async def overruns_since(ledger: Ledger, since: float) -> list[str]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ratchet.proxy.client import PipelineClient
 from ratchet.replay.stage import Span
+from ratchet.traces.stages import as_sent
 from ratchet.wire.conversation import Conversation
 from ratchet.wire.dialects import DIALECTS
 from ratchet.wire.jsonio import dumps
@@ -35,5 +36,7 @@ def price_replay(client: PipelineClient, conversation: Conversation, spans: Sequ
         usages = (Usage(input=tokens[at], output=tokens[at + 1] - tokens[at]) for at in replies)
         likely[span.turn] = sum(client.price(setup.dialect, setup.model, "agent", usage) for usage in usages)
         last = replies[-1]
-    longest = DIALECTS[setup.dialect].write_request(Conversation(setup, messages[:last]))
+    longest = DIALECTS[setup.dialect].write_request(
+        as_sent(Conversation(setup, messages[:last]), keep_model=True)
+    )
     return Price(likely, client.worst_case(setup.dialect, longest, "agent"))

@@ -15,6 +15,7 @@ from ratchet.traces.slots.fill import fill
 from ratchet.traces.slots.loader import skill_loader
 from ratchet.traces.slots.model import Slots
 from ratchet.traces.slots.recording import Recording
+from ratchet.traces.stages import as_sent, marks_after
 from ratchet.wire.conversation import Conversation, Message, ToolCall
 
 
@@ -55,6 +56,10 @@ class Stage:
         self.loaded_at = script.slots.loaded_at
         self.script, self.skills = script, skills
 
+    def request(self, messages: tuple[Message, ...]) -> Conversation:
+        is_other_model = self.script.model != self.script.recorded.setup.model
+        return as_sent(Conversation(self.setup, messages), keep_model=is_other_model)
+
     def recorded_name(self, skill: str) -> str:
         names = names_in(self.skills, self.script.recorded, self.script.slots)
         return next((recorded for recorded, now in names.items() if now == skill), skill)
@@ -75,11 +80,11 @@ class Tools:
                 self._player.answer(call)
 
     def answer(self, call: ToolCall) -> tuple[Message, ...]:
-        """The result, then any user messages that the agent's framework would add for it."""
+        """The result, then any user messages or change of stage that the agent's framework adds for it."""
         if recorded := self._player.answer(call):
             places = (recorded.index, *recorded.injected)
             self.loaded += [self._stage.loaded_at[at] for at in places if at in self._stage.loaded_at]
-            return recorded.messages
+            return recorded.messages + self._stage_after(recorded.index)
         if load := self._stage.load(call):
             self.loaded += [self._stage.recorded_name(load.skill)] if load.is_body else []
             self.read += [load.path] if load.is_whole else []
@@ -87,3 +92,8 @@ class Tools:
         if recorded := self._spare.answer(call):
             return recorded.messages
         return (miss_message(call),)
+
+    def _stage_after(self, result: int) -> tuple[Message, ...]:
+        """One that begins with the user's next message is in that turn's history already."""
+        in_turn = next(turn for turn in self._stage.cassette.turns if result < turn.stop)
+        return marks_after(self._stage.messages[: in_turn.stop], result)

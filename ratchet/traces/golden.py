@@ -37,6 +37,8 @@ class Golden(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
     spare: tuple[Message, ...] = ()
     # Skill files that it used until a re-bless accepted their deletion.
     retired: tuple[str, ...] = ()
+    # Changed effects on a real agent's workspace that a re-bless accepted, by the digest of those skills.
+    accepted_effects: dict[str, tuple[str, ...]] = {}
     # Its personal data is already stand-ins.
     masked: bool = False
     # In the store only: the digest of the file that it was exported to.

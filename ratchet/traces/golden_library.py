@@ -88,7 +88,7 @@ class Library:
             stored = replace(golden, exported_as="")
             if export or golden.id in exported:
                 path = exported[golden.id].path if golden.id in exported else self._new_path(golden.id)
-                outward = self._masked(stored, public)
+                outward = self.masked(stored, public)
                 _write_whole(path, write_golden(outward))
                 stored = replace(stored, exported_as=outward.digest)
                 written.append(path)
@@ -110,7 +110,7 @@ class Library:
             path.unlink()
         return paths
 
-    def _masked(self, golden: Golden, public: Collection[str]) -> Golden:
+    def masked(self, golden: Golden, public: Collection[str]) -> Golden:
         document = dumps(golden)
         personal = personal_values(document.decode())
         # A phone number's stand-in looks like a phone number, and must not be replaced a second time.

@@ -45,12 +45,6 @@ class Run(NamedTuple):
     # More than one where the agent changed its prompt, tools or parameters on the way, as at a hand-off.
     stages: tuple[Stage, ...]
 
-    def as_sent(self, index: int) -> Conversation:
-        """The request that the model answered with `conversation.messages[index]`."""
-        stage = next(stage for stage in reversed(self.stages) if stage.start <= index)
-        turns = self.conversation.messages[len(self.stages[0].system) : index]
-        return Conversation(stage.setup, stage.system + turns)
-
 
 def task_of(conversation: Conversation) -> str:
     """What the user first asked, without the tagged blocks that agents put in front of it."""

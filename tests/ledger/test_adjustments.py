@@ -10,6 +10,7 @@ from ratchet.ledger.caps import Caps
 from ratchet.ledger.entries import Key, forfeited
 from ratchet.ledger.keys import Keys
 from tests.support.money import books, claim, refusal, spend
+from tests.support.rooms import room_for
 
 DAY = 86400
 
@@ -18,7 +19,7 @@ async def test_a_raise_lifts_one_cap_for_one_day(open_ledger):
     now = [0.0]
     ledger = await open_ledger(Caps(100, purposes={"check": 10}), clock=lambda: now[0])
     await raise_cap(ledger, 500, "a release", purpose="check")
-    assert await report.room_for(ledger, claim(0, purpose="check")) == 100
+    assert await room_for(ledger, claim(0, purpose="check")) == 100
     await spend(ledger, 100, purpose="check")
     now[0] += DAY
     assert (await refusal(ledger, 11, purpose="check")).code == "budget_exceeded"
@@ -44,7 +45,7 @@ async def test_a_correction_to_an_earlier_day_counts_in_a_keys_month_but_not_tod
     await Keys(ledger.db).create(key, 0)
     await correct(ledger, 50, "missed", key="ci", day=date(1970, 1, 2))
     assert await books(ledger) == (0, 0, 0)
-    assert await report.room_for(ledger, claim(0, key=key)) == 10
+    assert await room_for(ledger, claim(0, key=key)) == 10
 
 
 async def test_adjustments_cannot_overflow_the_books(open_ledger):

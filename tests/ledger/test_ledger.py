@@ -3,12 +3,12 @@ import asyncio
 import pytest
 
 from ratchet.ledger import ledger as ledger_module
-from ratchet.ledger import report
 from ratchet.ledger.caps import Caps
 from ratchet.ledger.entries import Envelope, Settlement, released
 from ratchet.store.schema import LEDGER_MIGRATIONS
 from ratchet.wire.errors import ApiError
 from tests.support.money import books, claim, locked, query, refusal, spend, until
+from tests.support.rooms import room_for
 
 
 async def test_the_cap_can_be_reached_exactly_and_then_only_free_calls_fit(open_ledger):
@@ -30,7 +30,7 @@ async def test_an_envelope_holds_whatever_its_id(open_ledger, name):
     ledger, envelope = await open_ledger(Caps(100, bench=100)), Envelope(name, 30, "the job's cap")
     await spend(ledger, 20, purpose="bench")
     await spend(ledger, 20, envelope=envelope)
-    assert await report.room_for(ledger, claim(0, envelope=envelope)) == 10
+    assert await room_for(ledger, claim(0, envelope=envelope)) == 10
     error = await refusal(ledger, 11, envelope=envelope)
     assert error.code == "budget_exceeded"
     assert "the job's cap" in error.message

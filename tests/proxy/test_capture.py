@@ -35,6 +35,7 @@ from tests.support.proxy import (
     user,
 )
 from tests.support.recording import calling, result
+from tests.support.stages import sent_for
 from tests.support.upstream import KEY, text
 
 
@@ -101,7 +102,7 @@ async def test_server_side_history_is_expanded_with_its_changes_of_instructions(
     await ask(proxy, "responses", "q4", previous_response_id="made elsewhere")
     whole, partial = await runs_of(proxy)
     assert (texts(whole), whole.partial) == (["First", "q1", "a", "q2", "a", "q3", "a"], False)
-    assert [whole.as_sent(index).messages[0].text for index in (2, 4, 6)] == ["First", "First", "Second"]
+    assert [sent_for(whole, index).messages[0].text for index in (2, 4, 6)] == ["First", "First", "Second"]
     assert (texts(partial), partial.partial) == (["q4", "a"], True)
 
 

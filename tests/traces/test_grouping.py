@@ -13,6 +13,7 @@ from ratchet.wire.dialects import DIALECTS
 from ratchet.wire.request import Request
 from tests.support.proxy import texts, user
 from tests.support.recording import Tape, calling, chat, open_tape, result
+from tests.support.stages import sent_for
 from tests.support.upstream import text
 
 A, B = text("a"), text("b")
@@ -178,7 +179,7 @@ async def test_a_hand_off_stays_in_its_run_and_each_request_can_be_rebuilt(tape)
     assert texts(run) == ["Triage.", "q", "", "ok", "", "paid", "a"]
     assert [tool.name for tool in run.conversation.setup.tools] == ["go", "pay"]
     for index, request, tool in ((2, first, "go"), (4, second, "pay"), (6, third, "pay")):
-        sent = run.as_sent(index)
+        sent = sent_for(run, index)
         assert (list(sent.messages), [each.name for each in sent.setup.tools]) == (
             read_turns(request),
             [tool],

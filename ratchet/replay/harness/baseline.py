@@ -4,7 +4,7 @@ Only what those runs agree on is expected. So what both arms do is no finding, a
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from ratchet.compare.findings import Finding, FindingKind, shown
 from ratchet.replay.batch import Effect, Effects
@@ -33,7 +33,9 @@ def _exact(effect: Effect) -> Key:
     return effect.kind, effect.target
 
 
-def effect_findings(baseline: Sequence[Effects], effects: Effects) -> list[Finding]:
+def effect_findings(
+    baseline: Sequence[Effects], effects: Effects, accepted: Collection[str] = ()
+) -> list[Finding]:
     runs = [{_exact(effect): effect for effect in run} for run in baseline]
     steady = {key: effect for key, effect in runs[0].items() if all(key in run for run in runs)}
     loose = [{_shape(effect): effect for key, effect in run.items() if key not in steady} for run in runs]
@@ -55,7 +57,9 @@ def effect_findings(baseline: Sequence[Effects], effects: Effects) -> list[Findi
                 change = f": {shown(has)} in place of {shown(was)}" if was != has else ""
                 yield _finding("changed_argument", key, f"{_doing(new, 'now')} differently{change}", old, new)
 
-    return sorted(found(), key=lambda finding: finding.key)[:_MOST_FINDINGS]
+    return sorted((f for f in found() if f.key not in accepted), key=lambda finding: finding.key)[
+        :_MOST_FINDINGS
+    ]
 
 
 def varying(baseline: Sequence[Effects]) -> list[str]:

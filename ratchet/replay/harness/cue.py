@@ -8,6 +8,7 @@ from ratchet.traces.runs import task_of
 from ratchet.traces.slots.model import TOOLS
 from ratchet.traces.slots.recording import Recording, locate_template
 from ratchet.traces.slots.views import Patch, rewrite
+from ratchet.traces.stages import is_mark
 from ratchet.wire.conversation import Conversation, Message
 
 
@@ -32,7 +33,8 @@ def cues_of(stage: Stage) -> list[Cue]:
         # Worked examples may stand before the task, and a framework's own notes beside it.
         after_examples = max((at + 1 for at, m in enumerate(asked) if m.role == "assistant"), default=0)
         task = task_of(Conversation(spoken.setup, asked[after_examples:][::-1]))
-        cues.append(Cue(span, task, messages[:prompt] + messages[start : span.start], messages[prompt:start]))
+        earlier = tuple(message for message in messages[prompt:start] if not is_mark(message))
+        cues.append(Cue(span, task, messages[:prompt] + messages[start : span.start], earlier))
     return cues
 
 

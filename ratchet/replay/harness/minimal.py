@@ -101,7 +101,7 @@ async def _steps(
         tools, made, ended = Tools(stage, span), list[Message](), False
         for _ in range(most_steps(len(replies))):
             yield "model"
-            reply = await ask(Conversation(stage.setup, (*history, *made)))
+            reply = await ask(stage.request((*history, *made)))
             made.append(reply)
             to_go -= Counter(call.name for call in reply.tool_calls)
             closed = bool(closing) and not to_go

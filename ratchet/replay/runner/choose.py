@@ -8,13 +8,11 @@ from ratchet.replay.runner.base import Runner
 from ratchet.replay.runner.boot import machine_environment
 from ratchet.replay.runner.link import SILENCE_S, Site
 from ratchet.replay.runner.local import LocalSite
-from ratchet.replay.sandbox.choose import sandbox_for
+from ratchet.replay.support import require_supported
 
 
 def runner_for(config: Config, silence_s: float = SILENCE_S) -> Runner:
-    if config.settings.ratchet_sandbox == "process":
-        # Where this one is refused, it is refused on every machine.
-        sandbox_for(config)
+    require_supported(config.settings)
     return Runner(config, _site(config, silence_s), silence_s)
 
 

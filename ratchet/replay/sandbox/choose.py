@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from ratchet.config.errors import UserError
 from ratchet.config.load import Config
 from ratchet.replay.sandbox.base import Sandbox
+from ratchet.replay.support import require_supported
 
 
 def sandbox_for(config: Config, image: str | None = None) -> Sandbox:
@@ -21,8 +21,8 @@ def sandbox_for(config: Config, image: str | None = None) -> Sandbox:
     if settings.ratchet_sandbox == "openshell":
         from ratchet.replay.sandbox.openshell import OpenShellSandbox
 
-        return OpenShellSandbox(image, config.variable("RATCHET_OPENSHELL_BIND") or "127.0.0.1")
-    _refuse_process(config)
+        return OpenShellSandbox(image, settings.ratchet_openshell_bind)
+    require_supported(settings)
     from ratchet.replay.sandbox.process import ProcessSandbox
 
     return ProcessSandbox()
@@ -30,13 +30,3 @@ def sandbox_for(config: Config, image: str | None = None) -> Sandbox:
 
 def hidden_paths(config: Config) -> list[Path]:
     return [config.settings.ratchet_data_dir, config.pii_key_file, config.root / ".env"]
-
-
-def _refuse_process(config: Config) -> None:
-    remedy = "Set RATCHET_SANDBOX to bwrap, docker or openshell."
-    if config.settings.ratchet_public_mode:
-        raise UserError(f"The process sandbox isolates nothing, so it is refused in public mode. {remedy}")
-    if (harness := config.settings.ratchet_harness) != "minimal":
-        raise UserError(
-            f"The process sandbox isolates nothing, and the {harness} harness runs a real agent. {remedy}"
-        )

@@ -68,7 +68,7 @@ class _Listener:
             writer.write(b"HTTP/1.1 204 No Content\r\nConnection: close\r\n\r\n")
 
 
-async def test_walls(sandbox: Sandbox, hidden: Sequence[Path] = ()) -> list[str]:
+async def breached_walls(sandbox: Sandbox, hidden: Sequence[Path] = ()) -> list[str]:
     """A sentence for each wall that does not hold. Raises UserError when the sandbox cannot start."""
     await sandbox.check()
     outside = _Listener()

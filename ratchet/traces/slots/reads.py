@@ -128,9 +128,9 @@ def calls_answered(conversation: Conversation) -> dict[int, tuple[ToolCall, ...]
     for index, message in enumerate(conversation.messages):
         if message.role == "assistant":
             made, waiting = message.tool_calls, list(message.tool_calls)
-        elif message.role != "tool" and made:
+        elif message.role == "user" and made:
             answered[index] = made
-        elif waiting:
+        elif message.role == "tool" and waiting:
             # Ids repeat, so each call is answered once, in order.
             position = next((n for n, call in enumerate(waiting) if call.id == message.tool_call_id), 0)
             answered[index] = (waiting.pop(position),)

@@ -146,3 +146,12 @@ async def test_template_logic_is_run_by_the_agent_and_is_no_gap(project, upstrea
     upstream.requests.clear()
     assert (await shop.check(env={"RATCHET_HARNESS": "command"}))["decision"] == "PASS"
     assert {"thank" in body["messages"][0]["content"] for body in upstream.requests} == {True, False}
+
+
+async def test_a_rebless_accepts_a_changed_file_for_those_skills_alone(shop):
+    shop.edit("refund,40", "refund,41", AFTER)
+    assert (await shop.check())["decision"] == "BLOCK"
+    shop.project.run("rebless")
+    assert (await shop.check())["decision"] == "PASS"
+    shop.edit("refund,41", "refund,400", AFTER)
+    assert (await shop.check())["decision"] == "BLOCK"

@@ -16,7 +16,7 @@ from ratchet.sim.server import Simulator
 from ratchet.wire.jsonio import loads
 from tests.support.runners import kinds, rig_for, until, usd
 from tests.support.runners_dask import certificates
-from tests.support.shop import SKILLS_TABLE
+from tests.support.shop import SKILLS_TABLE, conversation
 from tests.support.upstream import KEY, cost
 
 
@@ -117,3 +117,12 @@ async def test_a_cluster_is_refused_without_mutual_tls(dask, shop, tmp_path):
             await check_runner(shop.project.config(**env))
     assert "mutual TLS, and 2 workers" in await check_runner(shop.project.config())
     assert shop.upstream.bill == Decimal(0)
+
+
+async def test_personal_data_stays_on_this_machine_and_a_rebless_still_works(dask, shop):
+    await shop.bless({"g": conversation("Order A10 broke. I am kim@home.io.")})
+    shop.edit("of 40", "of 20")
+    assert (await shop.check())["decision"] == "BLOCK"
+    assert "I am " in str(shop.upstream.requests)
+    assert "kim@home.io" not in str(shop.upstream.requests)
+    assert [golden["id"] for golden in shop.project.json("rebless")["reblessed"]] == ["g"]

@@ -148,7 +148,7 @@ async def test_cannot_reach_a_listener_or_write_outside(box):
 
 @every
 async def test_doctor_finds_walls_just_where_there_are_some(box):
-    faults = await walls.test_walls(box.sandbox, hidden_paths(box.config))
+    faults = await walls.breached_walls(box.sandbox, hidden_paths(box.config))
     if box.kind == "process":
         for words in ("reach a listener", "pii.key", "var/data", "write outside"):
             assert words in " ".join(faults)

@@ -1,0 +1,6 @@
+from ratchet.replay.runner.allowance import rooms_for
+
+
+async def room_for(ledger, claim):
+    """What is left under the tightest cap on such a claim."""
+    return min(room.unspent - room.reserved for room in await rooms_for(ledger, claim))
