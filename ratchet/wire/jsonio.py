@@ -1,5 +1,6 @@
 """Fast JSON that still accepts what real clients and servers send."""
 
+import gc
 import json
 import os
 import re
@@ -58,19 +59,12 @@ def _encode_surrogates(value: Any, *, sort: bool) -> bytes:
 
 
 def is_deeper_than(value: Any, limit: int) -> bool:
-    if type(value) is not dict and type(value) is not list:
-        return False
+    """For decoded JSON only. The collector lists what a level holds several times faster than a loop."""
     level = [value]
     for _ in range(limit):
-        level = [
-            child
-            for parent in level
-            for child in (parent.values() if type(parent) is dict else parent)
-            if type(child) is dict or type(child) is list
-        ]
-        if not level:
+        if not (level := gc.get_referents(*level)):
             return False
-    return True
+    return any(type(each) is dict or type(each) is list for each in level)
 
 
 def as_object(value: Any) -> Json:

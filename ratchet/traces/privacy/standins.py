@@ -1,6 +1,5 @@
 """Stand-ins: values of the same format, the same each time under one key, that reveal nothing without it."""
 
-import base64
 import hmac
 import re
 
@@ -14,6 +13,8 @@ _LONGEST_COUNTRY_CODE = 3
 _ISSUER_DIGITS, _LAST_DIGITS = 6, 4
 _DIGIT_OR_ESCAPE = re.compile(rb"\\u(?!003\d)[0-9a-fA-F]{4}|((?:\\+u003)?\d)")
 _NOT_DIGITS = bytes(set(range(256)) - set(b"0123456789"))
+# Five bits of each byte, as a letter or digit.
+_BASE32 = b"abcdefghijklmnopqrstuvwxyz234567" * 8
 
 
 class StandIns:
@@ -31,7 +32,7 @@ class StandIns:
     def _email(self, address: bytes) -> bytes:
         digest = hmac.digest(self._key, b"email:" + identity(address.decode()).encode(), "sha256")
         at = b"@" if b"@" in address else b"%40"
-        return b"anon-%b%bexample.com" % (base64.b32encode(digest[:10])[:13].lower(), at)
+        return b"anon-%b%bexample.com" % (digest[:13].translate(_BASE32), at)
 
     def _phone(self, digits: bytes, has_country_code: bool) -> bytes:
         count = min(_SUBSCRIBER_DIGITS, len(digits) - _LONGEST_COUNTRY_CODE * has_country_code)
