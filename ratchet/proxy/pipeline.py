@@ -77,7 +77,7 @@ class Pipeline:
         outbound, own_limit = dict(request.body), request.demand.output_limit is not None
         route.prepare(outbound, request.demand)
         # Always encoded afresh, so that the provider cannot read a repeated key differently than we did.
-        payload = dumps(outbound)
+        payload = request.encode(outbound)
         tokens = self._bounds.bound(request, route, len(payload))
         worst_case = route.worst_case(request.demand, tokens)
         return Quote(request, route, outbound, payload, tokens, worst_case, own_limit)

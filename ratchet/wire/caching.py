@@ -1,5 +1,6 @@
 """Prompt-cache markers: what they cost, and how to see a history without them."""
 
+from itertools import repeat
 from typing import Any
 
 from ratchet.wire.jsonio import Json, as_object, dumps
@@ -21,7 +22,16 @@ def note_markers(holder: Json, demand: Demand) -> None:
 
 
 def fingerprint(turns: list[Any]) -> bytes:
-    return dumps([unmarked(turn) for turn in turns])[1:-1]
+    return dumps(turns if has_nothing_to_unmark(turns) else [unmarked(turn) for turn in turns])[1:-1]
+
+
+def has_nothing_to_unmark(turns: list[Any]) -> bool:
+    """True of a history of plain text. It is told without a Python loop, as this runs on every call."""
+    if not set(map(type, turns)) <= {dict}:
+        return False
+    fields = set().union(*turns)
+    contents = set(map(type, map(dict.get, turns, repeat("content"))))
+    return _MARKERS.isdisjoint(fields) and "output" not in fields and list not in contents
 
 
 def unmarked(holder: Any, levels: int = 2) -> Any:

@@ -1,7 +1,11 @@
 """A checked request, with the digests that tell whether it only extends an earlier one."""
 
+import contextlib
 import hashlib
 
+import msgspec
+
+from ratchet.wire.caching import has_nothing_to_unmark
 from ratchet.wire.dialect import Dialect
 from ratchet.wire.errors import ApiError
 from ratchet.wire.jsonio import Json, dumps, is_deeper_than, loads
@@ -27,7 +31,7 @@ def parse_body(data: bytes) -> Json:
 class Request:
     """`key` covers all that reaches the model. `earlier_key` is the `key` that the call before it had."""
 
-    __slots__ = ("body", "demand", "dialect", "earlier_key", "key", "new_bytes", "split", "turns")
+    __slots__ = ("_encoded", "body", "demand", "dialect", "earlier_key", "key", "new_bytes", "split", "turns")
 
     def __init__(self, dialect: Dialect, body: Json) -> None:
         self.dialect = dialect
@@ -38,11 +42,22 @@ class Request:
         self.earlier_key: bytes | None = None
         fixed = [dialect.name, self.demand.model, self.demand.previous_id, dialect.prompt_fields(body)]
         digest = hashlib.sha256(dumps(fixed))
+        earlier = b""
         if self.split:
-            digest.update(dialect.fingerprint(self.turns[: self.split]))
+            digest.update(earlier := dialect.fingerprint(self.turns[: self.split]))
             self.earlier_key = digest.digest()
             digest.update(b",")
         new = dialect.fingerprint(self.turns[self.split :])
         digest.update(new)
         self.key = digest.digest()
         self.new_bytes = len(new)
+        self._encoded = (earlier, new) if earlier and new and has_nothing_to_unmark(self.turns) else None
+
+    def encode(self, outbound: Json) -> bytes:
+        """`outbound` is the body, fitted to its provider. A long history is not encoded a second time."""
+        encoded, self._encoded = self._encoded, None
+        name = next((name for name, value in outbound.items() if value is self.turns), None)
+        if encoded and name:
+            with contextlib.suppress(UnicodeEncodeError):
+                return msgspec.json.encode(outbound | {name: msgspec.Raw(b"[%b,%b]" % encoded)})
+        return dumps(outbound)
