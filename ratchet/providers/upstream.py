@@ -79,7 +79,8 @@ class Route(Protocol):
     async def send(self, path: str, body: Json, payload: bytes, headers: Mapping[str, str]) -> Response:
         """Posts `payload`, which is `body` encoded, to `path` below the provider's /v1/.
 
-        `headers` are the client's, in lower case; only those that the dialect needs go on.
+        Only `payload` is sure to hold the history. `headers` are the client's, in lower case;
+        only those that the dialect needs go on.
         """
 
 

@@ -76,7 +76,9 @@ class ProxyApp:
         if purpose == "agent" and dialect.name == "embeddings":
             purpose = "embed"
         data = await connection.body()
-        caller = Caller(purpose, key, self._envelope, run_id, headers, bulky=len(data) > _BULKY_BYTES)
+        caller = Caller(
+            purpose, key, self._envelope, run_id, headers, bulky=len(data) > _BULKY_BYTES, disposable=True
+        )
         body = await asyncio.to_thread(parse_body, data) if caller.bulky else parse_body(data)
         # It would otherwise be held for as long as the call lasts.
         del data

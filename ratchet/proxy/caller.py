@@ -25,6 +25,8 @@ class Caller(Struct, frozen=True):
     charge_to: Purpose | None = None
     # The body is so large that reading it in the event loop would show as a pause in other calls' streams.
     bulky: bool = False
+    # Nobody else holds the body, so its history may be thrown away once it has been encoded.
+    disposable: bool = False
 
 
 class Sink(Protocol):

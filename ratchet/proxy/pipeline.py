@@ -113,6 +113,9 @@ class Pipeline:
     async def _admit(self, quote: Quote, caller: Caller, sink: Sink) -> OpenCall:
         recorder = self.recorder if caller.recorded else None
         placement = await recorder.begin(quote.request, caller.run_id) if recorder else None
+        if caller.disposable and placement and placement.only_extends:
+            # Parsed, a history takes several times its bytes, and many held at once outgrow the CPU's cache.
+            quote.request.turns.clear()
         try:
             if placement and placement.history_tokens:
                 quote = self._with_history(quote, placement.history_tokens)

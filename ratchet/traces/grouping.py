@@ -48,6 +48,12 @@ class Placement:
     def run_id(self) -> str:
         return self.thread.run_id
 
+    @property
+    def only_extends(self) -> bool:
+        """Whether all but `messages` is just as it was in the call before, and so is stored already."""
+        earlier = self.base.request_key if self.base else None
+        return earlier is not None and earlier == self.request.earlier_key
+
 
 class _Tail(NamedTuple):
     """The messages from `offset` on, and the hash before and after each."""

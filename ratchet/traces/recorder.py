@@ -121,10 +121,7 @@ class Recorder:
     def _draft(self, packer: Packer, placement: Placement, ending: Ending, head: int) -> _Queued:
         request, base, reply = placement.request, placement.base, ending.reply or Reply()
         messages = [*placement.messages, reply.message] if reply.message else placement.messages
-        unchanged = (
-            base is not None and base.request_key is not None and base.request_key == request.earlier_key
-        )
-        setup = None if unchanged else request.dialect.read_setup(request.body)
+        setup = None if placement.only_extends else request.dialect.read_setup(request.body)
         draft = packer.draft(setup, placement.system_messages, messages, partial=placement.partial)
         usage = reply.usage or Usage()
         has_server_history = reply.id and request.dialect.name == "responses"

@@ -96,7 +96,7 @@ class BedrockDoor(_AwsDoor):
     service = "bedrock"
 
     async def send(self, path: str, body: Json, payload: bytes, headers: Mapping[str, str]) -> Response:
-        invocation = _invocation(body, headers)
+        invocation = _invocation(loads(payload), headers)
         if path != "messages":
             return await self._count_tokens(body["model"], invocation)
         action = "invoke-with-response-stream" if body.get("stream") else "invoke"

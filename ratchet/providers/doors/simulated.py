@@ -6,7 +6,7 @@ from ratchet.config.settings import Settings
 from ratchet.providers.doors.door import LocalResponse
 from ratchet.providers.upstream import Response
 from ratchet.sim.server import Simulator
-from ratchet.wire.jsonio import Json
+from ratchet.wire.jsonio import Json, loads
 
 
 class SimulatorDoor:
@@ -17,5 +17,5 @@ class SimulatorDoor:
         """There are no credentials to check."""
 
     async def send(self, path: str, body: Json, payload: bytes, headers: Mapping[str, str]) -> Response:
-        answer = self._simulator.respond(path, body)
+        answer = self._simulator.respond(path, loads(payload))
         return LocalResponse(answer.status, {"content-type": answer.content_type}, answer.chunks)

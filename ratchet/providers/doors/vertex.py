@@ -16,7 +16,7 @@ from ratchet.config.secrets import scrub_urls
 from ratchet.providers.doors.door import BASE_HEADERS, cloud_version, passed_on, url_below
 from ratchet.providers.provider import Provider
 from ratchet.providers.upstream import Response, Transport
-from ratchet.wire.jsonio import Json, dumps
+from ratchet.wire.jsonio import Json, dumps, loads
 
 SCOPES = ("https://www.googleapis.com/auth/cloud-platform",)
 TOKEN_TIMEOUT_S = 20
@@ -35,7 +35,7 @@ class VertexDoor:
 
     async def send(self, path: str, body: Json, payload: bytes, headers: Mapping[str, str]) -> Response:
         entry = self._provider.entry
-        request = {"anthropic_version": cloud_version(headers, "vertex-2023-10-16")} | body
+        request = {"anthropic_version": cloud_version(headers, "vertex-2023-10-16")} | loads(payload)
         if path == "messages":
             action = "streamRawPredict" if body.get("stream") else "rawPredict"
             target = f"{quote(request.pop('model'), safe='@')}:{action}"
