@@ -3,10 +3,11 @@ import os
 import pytest
 
 from ratchet.providers.known import KEY_VARIABLES
+from tests.support.browser import open_browser
 from tests.support.project import Project
 from tests.support.upstream import Upstream
 
-_OURS = ("RATCHET_", "NEBIUS_", "TAVILY_", "OPENAI_", "ANTHROPIC_", "AZURE_", "OLLAMA_", "GOOGLE_")
+_OURS = ("RATCHET_", "NEBIUS_", "TAVILY_", "OPENAI_", "ANTHROPIC_", "AZURE_", "OLLAMA_", "GOOGLE_", "ORQ_")
 
 
 @pytest.fixture(autouse=True)
@@ -35,11 +36,20 @@ def project(tmp_path):
         yield made
 
 
+@pytest.fixture
+def browser():
+    """A test that expects a console error takes it out of `browser.errors`."""
+    with open_browser() as opened:
+        yield opened
+    assert not opened.errors
+
+
 def _fail_if_it_had_to_run(report, keywords):
     """CI sets RATCHET_TEST_STRICT, so that a missing service or package cannot pass for success."""
     if report.skipped and os.environ.get("RATCHET_TEST_STRICT"):
         reason = str(report.longrepr)
-        if "could not import" in reason or ("sandbox" in keywords and "opt_in" not in keywords):
+        needs_a_service = {"sandbox", "browser"} & set(keywords) and "opt_in" not in keywords
+        if "could not import" in reason or needs_a_service:
             report.outcome, report.longrepr = "failed", f"This test must not be skipped in CI: {reason}"
     return report
 

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ratchet.cli.arguments import optional_purpose
-from ratchet.cli.output import AsJson, iso_time, local_time, print_json, say, table
+from ratchet.cli.output import AsJson, local_time, print_json, say, table
 from ratchet.cli.running import with_services
 from ratchet.cli.spend import project_ledger
 from ratchet.config.errors import UserError
 from ratchet.config.money import dollars, parse_usd, usd_text
+from ratchet.config.text import iso_time
 
 if TYPE_CHECKING:
     from ratchet.daemon.services import Services

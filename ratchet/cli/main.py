@@ -7,7 +7,22 @@ from typing import Annotated
 import typer
 
 from ratchet import __version__
-from ratchet.cli import bench, cap, check, goldens, keys, operations, proxy, runs, setup, spend
+from ratchet.cli import (
+    arena,
+    bench,
+    cap,
+    check,
+    goldens,
+    guard,
+    init,
+    keys,
+    operations,
+    proxy,
+    runs,
+    setup,
+    simulate,
+    spend,
+)
 from ratchet.cli.output import Status, note
 from ratchet.config.errors import UserError
 
@@ -20,7 +35,22 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for module in (setup, proxy, runs, goldens, check, spend, cap, keys, operations, bench):
+for module in (
+    init,
+    setup,
+    proxy,
+    runs,
+    goldens,
+    check,
+    guard,
+    spend,
+    cap,
+    keys,
+    operations,
+    simulate,
+    bench,
+    arena,
+):
     app.add_typer(module.app)
 
 

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ratchet.cli.output import SIMULATED, AsJson, iso_time, local_time, print_json, say, table
+from ratchet.cli.output import SIMULATED, AsJson, local_time, print_json, say, table
 from ratchet.cli.running import with_services
 from ratchet.config.money import dollars, usd_text
-from ratchet.config.text import count_of, shortened
+from ratchet.config.text import count_of, iso_time, shortened
 
 if TYPE_CHECKING:
     from ratchet.daemon.services import Services

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ratchet.cli.arguments import moment
-from ratchet.cli.output import SIMULATED, AsJson, iso_time, note, print_json, say, table
+from ratchet.cli.output import SIMULATED, AsJson, note, print_json, say, table
 from ratchet.cli.running import with_services
 from ratchet.config.money import dollars, usd_text
+from ratchet.config.text import iso_time
 
 if TYPE_CHECKING:
     from ratchet.daemon.services import Services

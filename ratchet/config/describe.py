@@ -44,3 +44,10 @@ def _printable(value: Any, config: Config, *, exact: bool = False) -> Any:
         case str() | Path():
             return scrub_urls(scrub_values(str(value), config.secret_values))
     return value
+
+
+def config_json(config: Config) -> dict[str, Any]:
+    settings = describe_settings(config)
+    values = {name: shown.value for name, shown in settings.items()}
+    sources = {name: shown.source for name, shown in settings.items()}
+    return values | {"sources": sources, "file": describe_file(config)}

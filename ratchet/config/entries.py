@@ -180,6 +180,18 @@ class SkillsEntry(Entry):
     goldens: str = "goldens"
 
 
+class GuardEntry(Entry):
+    """Applies only to a skills folder that `ratchet init --guard` has opted in."""
+
+    mode: Annotated[Literal["enforce", "observe", "off"], AnyCase] = "enforce"
+    # What becomes of an edit that no golden covers.
+    uncovered: Annotated[Literal["hold", "admit"], AnyCase] = "hold"
+    # How long the files, and the agent's calls, must have been still.
+    quiet_s: Annotated[float, Field(gt=0, le=3600, allow_inf_nan=False)] = 2.0
+    # An agent that never goes quiet is not waited for longer than this.
+    max_wait_s: Annotated[float, Field(gt=0, le=86400, allow_inf_nan=False)] = 60.0
+
+
 class HarnessEntry(Entry):
     """The real agent that RATCHET_HARNESS=command or hermes starts. Paths count from the project's folder."""
 
@@ -202,6 +214,7 @@ class ProjectFile(Entry):
     models: dict[ModelPurpose, ModelEntry] = Field(default_factory=dict)
     tools: dict[str, Annotated[ToolClass, AnyCase]] = Field(default_factory=dict)
     skills: SkillsEntry = SkillsEntry()
+    guard: GuardEntry = GuardEntry()
     harness: HarnessEntry = HarnessEntry()
 
     @field_validator("providers", mode="before")

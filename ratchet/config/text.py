@@ -1,6 +1,7 @@
 """Reads text as people's editors save it."""
 
 import codecs
+from datetime import UTC, datetime
 from pathlib import Path
 
 from ratchet.config.errors import UserError
@@ -47,3 +48,7 @@ def shortened(text: str, width: int) -> str:
     """On one line."""
     line = " ".join(text[: width * 8].split())
     return line if len(line) <= width else line[: width - 3].rstrip() + "..."
+
+
+def iso_time(unix_ms: int) -> str:
+    return datetime.fromtimestamp(unix_ms / 1000, UTC).isoformat(timespec="seconds")

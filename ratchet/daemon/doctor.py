@@ -4,7 +4,6 @@ import asyncio
 import shutil
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Literal, NamedTuple
 
 import httpx
 
@@ -12,6 +11,7 @@ from ratchet.config.errors import UserError
 from ratchet.config.money import dollars
 from ratchet.config.purposes import JUDGE_PURPOSES
 from ratchet.config.text import count_of
+from ratchet.control.health import Check, Status
 from ratchet.daemon.services import Services
 from ratchet.ledger import report
 from ratchet.providers.prices import price_warnings
@@ -24,18 +24,11 @@ from ratchet.skills.source import SkillSource
 from ratchet.store.database import StoreError
 from ratchet.traces.golden_library import Library
 
-Status = Literal["ok", "warn", "fail"]
 Result = tuple[Status, str]
 
 _LOW_DISK_BYTES = 500 * 2**20
 _FULL_DISK_BYTES = 10 * 2**20
 _REACH_S = 4
-
-
-class Check(NamedTuple):
-    name: str
-    status: Status
-    detail: str
 
 
 async def run_checks(services: Services) -> AsyncIterator[Check]:

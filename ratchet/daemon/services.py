@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import asyncio
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ratchet.config.load import Config
 from ratchet.ledger.caps import Caps
@@ -15,61 +18,75 @@ if TYPE_CHECKING:
     from ratchet.replay.runner.base import Runner
     from ratchet.traces.store import Traces
 
+T = TypeVar("T")
+
 
 class Services(AsyncExitStack):
     def __init__(self, config: Config) -> None:
         super().__init__()
         self.config = config
         self.settings = config.settings
-        self._ledger: Ledger | None = None
-        self._traces: Traces | None = None
-        self._router: Router | None = None
-        self._runner: Runner | None = None
+        self._parts: dict[str, Any] = {}
+        self._opening: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def once(self, name: str, open_part: Callable[[], Awaitable[T]]) -> T:
+        """One that fails to open is tried again by the next caller."""
+        async with self._opening[name]:
+            if name not in self._parts:
+                self._parts[name] = await open_part()
+        part: T = self._parts[name]
+        return part
 
     async def ledger(self) -> Ledger:
-        if not self._ledger:
+        async def open_ledger() -> Ledger:
             settings = self.settings
-            self._ledger = await Ledger.open(
+            ledger = await Ledger.open(
                 settings.ratchet_data_dir, Caps.of(settings), wait_s=settings.ratchet_reservation_wait_s
             )
-            self.push_async_callback(self._ledger.close)
-        return self._ledger
+            self.push_async_callback(ledger.close)
+            return ledger
+
+        return await self.once("ledger", open_ledger)
 
     async def traces(self) -> Traces:
         from ratchet.traces.store import Traces
 
-        if not self._traces:
+        async def open_traces() -> Traces:
             config = self.config
-            self._traces = await Traces.open(
+            traces = await Traces.open(
                 self.settings.ratchet_data_dir, config.pii_key_file, config.secret_values
             )
-            self.push_async_callback(self._traces.close)
-        return self._traces
+            self.push_async_callback(traces.close)
+            return traces
+
+        return await self.once("traces", open_traces)
 
     async def router(self) -> Router:
         """Fails at once on a missing key or credential."""
         from ratchet.providers.router import Router
 
-        if not self._router:
+        async def open_router() -> Router:
             router = Router(self.config)
             self.push_async_callback(router.close)
             await router.start()
-            self._router = router
-        return self._router
+            return router
+
+        return await self.once("router", open_router)
 
     async def runner(self) -> Runner:
         """Fails at once when the runner, or this machine's sandbox, cannot be used."""
         from ratchet.replay.runner.choose import runner_for
         from ratchet.replay.runner.signals import cancelled_by_sigterm
 
-        if not self._runner:
+        async def open_runner() -> Runner:
             runner = runner_for(self.config)
             self.enter_context(cancelled_by_sigterm())
             self.push_async_callback(runner.aclose)
             # The process sandbox cannot be unavailable, so the usual check does not wait for its worker.
             await runner.open(prove=self.settings.ratchet_sandbox != "process")
-            self._runner = runner
-        return self._runner
+            return runner
+
+        return await self.once("runner", open_runner)
 
     async def pipeline(self, *, command: str | None = None) -> Pipeline:
         """`command` labels the runs that it records as one group."""

@@ -14,7 +14,8 @@ from ratchet.wire.jsonio import dumps, dumps_text, loads
 
 async def save_verdict(traces: Traces, checked: Checked) -> None:
     row = (checked.verdict.id, checked.verdict.at, *traces.seal(checked))
-    await traces.db.write(lambda db: db.execute("INSERT INTO verdicts VALUES (?, ?, ?, ?)", row).rowcount)
+    insert = "INSERT INTO verdicts (id, at, outward, content, originals) VALUES (?, ?, '', ?, ?)"
+    await traces.db.write(lambda db: db.execute(insert, row).rowcount)
 
 
 async def latest_verdict(traces: Traces) -> Checked | None:

@@ -80,8 +80,22 @@ TRACES_MIGRATIONS = (
         WITHOUT ROWID;
 
     CREATE TABLE goldens (id TEXT PRIMARY KEY, at INTEGER NOT NULL, content BLOB NOT NULL, originals BLOB);
+    -- `outward` is the verdict alone, with stand-ins. `content` also has the replays that a re-bless takes.
     CREATE TABLE verdicts (
-        id TEXT NOT NULL UNIQUE, at INTEGER NOT NULL, content BLOB NOT NULL, originals BLOB
+        number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, at INTEGER NOT NULL,
+        edit_id TEXT, attempt TEXT UNIQUE, outward BLOB NOT NULL, content BLOB NOT NULL, originals BLOB
+    );
+    CREATE TABLE pairs (
+        verdict_id TEXT NOT NULL, golden_id TEXT NOT NULL, content BLOB NOT NULL, originals BLOB,
+        PRIMARY KEY (verdict_id, golden_id)
+    );
+    CREATE TRIGGER pairs_follow_verdicts AFTER DELETE ON verdicts BEGIN
+        DELETE FROM pairs WHERE verdict_id = old.id;
+    END;
+    -- Replays that an unfinished check has paid for.
+    CREATE TABLE journal (
+        attempt TEXT NOT NULL, key TEXT NOT NULL, at INTEGER NOT NULL, content BLOB NOT NULL, originals BLOB,
+        PRIMARY KEY (attempt, key)
     );
 
     -- What can be had again for money: judges' replies, control samples, vectors, searches.
@@ -90,5 +104,10 @@ TRACES_MIGRATIONS = (
         PRIMARY KEY (kind, key)
     );
     CREATE TABLE counters (name TEXT PRIMARY KEY, value INTEGER NOT NULL) WITHOUT ROWID;
+
+    CREATE TABLE events (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, at INTEGER NOT NULL, kind TEXT NOT NULL, session TEXT,
+        data TEXT NOT NULL
+    );
     """,
 )

@@ -99,13 +99,15 @@ class Project(contextlib.ExitStack):
         return json.loads(self.run(*arguments, "--json", status=status, **env).stdout)
 
     def serve(self, **env):
-        """A real `ratchet serve` process, with `url` and `log` set on it."""
+        """A real `ratchet serve` process, with the proxy's `url`, `dashboard` and `log` set on it."""
         port = free_port()
         log = self.root / f"serve-{port}.log"
         with log.open("w") as file:
             ports = {"RATCHET_PROXY_PORT": str(port), "RATCHET_MOCK_TOOLS_PORT": str(free_port())}
+            ports["RATCHET_DASHBOARD_PORT"] = dashboard_port = str(free_port())
             process = self.start("serve", env=ports | env, stderr=file)
         process.url, process.log = f"http://127.0.0.1:{port}", log
+        process.dashboard = f"http://127.0.0.1:{env.get('RATCHET_DASHBOARD_PORT', dashboard_port)}"
         wait_until(lambda: process.poll() is not None or "Proxy:" in log.read_text())
         assert process.poll() is None, log.read_text()
         return process

@@ -1,0 +1,1 @@
+"""JSON routes, pages, live events, the operator login and public mode."""

@@ -1,0 +1,36 @@
+"""The parts that the API is handed. Each opens when it is first needed."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    from ratchet.arena.battle.battles import Battles
+    from ratchet.config.load import Config
+    from ratchet.control.desk import Desk
+    from ratchet.control.health import Check
+    from ratchet.control.simulate.simulations import Simulations
+    from ratchet.ledger.ledger import Ledger
+    from ratchet.traces.golden import Golden
+    from ratchet.traces.store import Traces
+
+
+class Backend(Protocol):
+    @property
+    def config(self) -> Config: ...
+
+    async def ledger(self) -> Ledger: ...
+
+    async def traces(self) -> Traces: ...
+
+    async def desk(self) -> Desk:
+        """The operator's."""
+
+    async def simulations(self) -> Simulations: ...
+
+    async def battles(self) -> Battles: ...
+
+    async def bless(self, run_id: str) -> Golden: ...
+
+    async def health(self) -> list[Check]:
+        """What `ratchet doctor` finds. It takes seconds."""

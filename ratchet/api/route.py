@@ -1,0 +1,54 @@
+"""How a route is declared, and what its handler is given."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from ratchet.api.backend import Backend
+from ratchet.control.desk import Desk
+from ratchet.wire.jsonio import Json
+
+# private: the operator's alone, and 403 in public mode.
+# public: also served to a public host's visitors; anything but a GET then needs the action token.
+# open: outside the operator's login, and holds nothing private.
+# audience: outside the operator's login, but 403 in public mode.
+Audience = Literal["private", "public", "open", "audience"]
+
+
+@dataclass(frozen=True)
+class Visit:
+    """A request that has passed every guard."""
+
+    request: Request
+    backend: Backend
+    # Already read, and within the size limit.
+    body: bytes
+    # The client's address, through trusted proxies only.
+    client: str
+    # Names this browser's Simulate session. It is not the cookie's value, and is no secret.
+    session: str
+
+    @property
+    def is_public(self) -> bool:
+        return self.backend.config.settings.ratchet_public_mode
+
+    async def desks(self) -> list[Desk]:
+        """All that this visitor may see. On a public host the operator's desk is never among them."""
+        own = (await self.backend.simulations()).desk_of(self.session)
+        return [*([] if self.is_public else [await self.backend.desk()]), *([own] if own else [])]
+
+
+@dataclass(frozen=True)
+class Route:
+    """A handler may raise ApiError or UserError, which become JSON under /api/ and a page elsewhere."""
+
+    method: Literal["GET", "POST", "PUT"]
+    # In Starlette's form, such as /api/v1/runs/{id}.
+    path: str
+    handler: Callable[[Visit], Awaitable[Response]]
+    audience: Audience = "private"
+    # An OpenAPI operation, for a route under /api/v1.
+    operation: Json | None = None

@@ -1,0 +1,1 @@
+"""Ranks models on the same prompts, by a jury of models or by people."""

@@ -1,0 +1,76 @@
+"""What a tournament writes down: a manifest, and one line for each round."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+FORMAT = 1
+
+Choice = Literal["A", "B", "tie"]
+# inconclusive: too few decisive votes. void: an answer could not be had. Neither is rated.
+Outcome = Literal["A", "B", "tie", "inconclusive", "void"]
+
+
+class Prompt(Struct, frozen=True):
+    id: str
+    text: str
+    category: str = "general"
+    metadata: dict[str, Any] = {}
+
+
+class Answer(Struct, frozen=True, kw_only=True):
+    # The candidate's key, unique in its pool.
+    model: str
+    text: str = ""
+    reasoning: str = ""
+    truncated: bool = False
+    first_token_ms: int | None = None
+    duration_ms: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    reasoning_tokens: int = 0
+    # Nano-dollars. One answer serves many rounds, so count it once for each model and prompt.
+    cost: int = 0
+    error: str | None = None
+
+
+class Vote(Struct, frozen=True, kw_only=True):
+    judge: str
+    # In terms of the round's own A and B. None when it flipped with the seats, or failed.
+    choice: Choice | None
+    # What it chose with A seated first, and with B seated first.
+    by_order: tuple[Choice | None, Choice | None] = (None, None)
+    reason: str = ""
+    error: str | None = None
+    replaces: str | None = None
+    cost: int = 0
+
+
+class Round(Struct, frozen=True, kw_only=True):
+    id: str
+    prompt: Prompt
+    a: Answer
+    b: Answer
+    votes: tuple[Vote, ...] = ()
+    outcome: Outcome
+
+
+class Entrant(Struct, frozen=True, kw_only=True):
+    # As in Answer.model.
+    model: str
+    name: str
+    thinks_despite_config: bool = False
+
+
+class Manifest(Struct, frozen=True, kw_only=True):
+    format: int
+    id: str
+    started_at: int
+    finished: bool
+    simulated: bool
+    entrants: tuple[Entrant, ...]
+    judges: tuple[str, ...]
+    criteria: str
+    seed: int
+    # Where the prompts came from, in words.
+    prompts_source: str

@@ -1,0 +1,5 @@
+"""The arena commands that read a finished tournament."""
+
+import typer
+
+app = typer.Typer()

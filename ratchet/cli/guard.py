@@ -1,0 +1,5 @@
+"""Commands that act on guarded edits."""
+
+import typer
+
+app = typer.Typer()

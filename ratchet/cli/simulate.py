@@ -1,0 +1,5 @@
+"""`ratchet simulate`."""
+
+import typer
+
+app = typer.Typer()

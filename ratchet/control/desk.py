@@ -1,0 +1,42 @@
+"""Edits and verdicts as one person may see and act on them: the operator's, or a Simulate visitor's own."""
+
+from collections.abc import Collection
+from typing import Protocol
+
+from msgspec import Struct
+
+from ratchet.control.edit import Action, Actor, Edit, EditState
+from ratchet.gate.pair import Pair
+from ratchet.gate.verdict import Verdict
+from ratchet.store.page import Page
+
+
+class Judged(Struct, frozen=True):
+    # With stand-ins in place of personal data, as `ratchet check` prints it.
+    verdict: Verdict
+    # None for a verdict of `ratchet check`.
+    edit: Edit | None = None
+    # What can be done about it now.
+    actions: tuple[Action, ...] = ()
+
+
+class Desk(Protocol):
+    """Lists are newest first. A look-up gives None for an id that is not this desk's."""
+
+    async def edits(
+        self, cursor: str | None, limit: int, states: Collection[EditState] = ()
+    ) -> Page[Edit]: ...
+
+    async def edit(self, edit_id: str) -> Edit | None: ...
+
+    async def verdicts(self, cursor: str | None, limit: int) -> Page[Judged]: ...
+
+    async def verdict(self, verdict_id: str) -> Judged | None: ...
+
+    async def pair(self, verdict_id: str, golden_id: str) -> Pair | None: ...
+
+    async def act(self, action: Action, verdict_id: str, by: Actor) -> Judged:
+        """Raises ApiError: 404 for an unknown id, 409 where the action does not apply."""
+
+    async def replay(self, edit_id: str, by: Actor) -> Edit:
+        """Queues a fresh check, and returns at once. Raises as `act` does."""

@@ -1,0 +1,49 @@
+"""A change to skills, and what has become of it."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from ratchet.gate.sampling.model import Decision
+
+EditState = Literal[
+    "queued", "checking", "merged", "held", "rejected", "rolled_back", "superseded", "observed"
+]
+Action = Literal["approve", "rollback", "rebless", "replay"]
+Actor = Literal["guard", "cli", "api"]
+
+
+class Step(Struct, frozen=True):
+    """One line of an edit's record."""
+
+    at: int
+    by: Actor
+    # An action, or the state that the guard moved it to.
+    what: str
+    detail: str = ""
+
+
+class Edit(Struct, frozen=True, kw_only=True):
+    id: str
+    at: int
+    state: EditState
+    # One sentence: why it is in this state, and what a person can do about it.
+    why: str
+    skills: tuple[str, ...]
+    # Commits under the guard; digests of the skills in Simulate.
+    base: str
+    candidate: str
+    diff: str
+    verdict_id: str | None = None
+    decision: Decision | None = None
+    # Merged by policy, with no golden behind it.
+    unchecked: bool = False
+    # Held by a cap, and checked again once there is money.
+    waiting_for_money: bool = False
+    simulated: bool = False
+    # Simulate only: its scenario, and whether its verdict is a stored one.
+    scenario: str | None = None
+    recorded: bool = False
+    replays_asked: int = 0
+    replays_played: int = 0
+    steps: tuple[Step, ...] = ()

@@ -1,0 +1,11 @@
+"""The result of one of doctor's checks."""
+
+from typing import Literal, NamedTuple
+
+Status = Literal["ok", "warn", "fail"]
+
+
+class Check(NamedTuple):
+    name: str
+    status: Status
+    detail: str

@@ -1,0 +1,1 @@
+"""What the commands, the API and the pages all report. The keys of their JSON are public."""
