@@ -1,0 +1,1 @@
+"""Battles: two blind answers to one prompt, and the vote on them."""

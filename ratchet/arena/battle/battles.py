@@ -1,0 +1,5 @@
+"""Starts battles and takes the vote on each."""
+
+
+class Battles:
+    pass
