@@ -3,8 +3,11 @@
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
+from ratchet.config.text import iso_time
 from ratchet.gate.sampling.model import Decision
+from ratchet.wire.jsonio import Json
 
 EditState = Literal[
     "queued", "checking", "merged", "held", "rejected", "rolled_back", "superseded", "observed"
@@ -47,3 +50,9 @@ class Edit(Struct, frozen=True, kw_only=True):
     replays_asked: int = 0
     replays_played: int = 0
     steps: tuple[Step, ...] = ()
+
+
+def edit_json(edit: Edit) -> Json:
+    """As `ratchet status --json` and the API both give it."""
+    steps = [asdict(step) | {"at": iso_time(step.at)} for step in edit.steps]
+    return asdict(edit) | {"at": iso_time(edit.at), "skills": list(edit.skills), "steps": steps}
