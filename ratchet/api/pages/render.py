@@ -1,5 +1,6 @@
 """Turns a template into a page."""
 
+import asyncio
 import functools
 from pathlib import Path
 from typing import Any
@@ -7,19 +8,40 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from starlette.responses import HTMLResponse, Response
 
+from ratchet.api.pages.filters import FILTERS, showable
 from ratchet.api.route import Visit
 from ratchet.wire.errors import ApiError
 
 
 @functools.cache
 def _templates(folder: Path) -> Environment:
-    loader = FileSystemLoader(folder / "templates")
-    return Environment(loader=loader, autoescape=True, undefined=StrictUndefined, auto_reload=False)
+    templates = Environment(
+        loader=FileSystemLoader(folder / "templates"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        auto_reload=False,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters.update(FILTERS)
+    return templates
 
 
 async def render(visit: Visit, template: str, *, status: int = 200, **context: Any) -> Response:
-    templates = _templates(visit.backend.config.settings.ratchet_dashboard_dist)
-    return HTMLResponse(templates.get_template(template).render(context), status)
+    """In a thread, since the proxy shares the event loop. So are any generators in `context` run."""
+    settings = visit.backend.config.settings
+    site = {
+        "path": visit.request.scope["path"],
+        "public": visit.is_public,
+        "simulate": settings.ratchet_simulate_enabled,
+        "simulated": settings.ratchet_upstream == "sim",
+    }
+
+    def page() -> bytes:
+        found = _templates(settings.ratchet_dashboard_dist).get_template(template)
+        return showable(found.render({"site": site} | context)).encode()
+
+    return HTMLResponse(await asyncio.to_thread(page), status)
 
 
 async def render_error(visit: Visit, error: ApiError) -> Response:
