@@ -1,5 +1,6 @@
 """Wires the gate to a project: its skills, its goldens and its runner."""
 
+import asyncio
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -11,11 +12,13 @@ from ratchet.gate.bless import SkillFinder
 from ratchet.gate.branch import changes_to_tests
 from ratchet.gate.case import Proposal
 from ratchet.gate.check import Progress, check
-from ratchet.gate.history import latest_verdict, masked, save_verdict
+from ratchet.gate.history import latest_verdict, save_verdict
+from ratchet.gate.outward import masked
 from ratchet.gate.rebless import succeed
-from ratchet.gate.verdict import Verdict
+from ratchet.gate.verdict import Checked, Verdict
 from ratchet.gate.workbench import Workbench
 from ratchet.ledger.entries import Envelope
+from ratchet.skills.skillset import SkillSet
 from ratchet.skills.source import SkillSource
 from ratchet.traces.golden import Golden
 from ratchet.traces.golden_library import Library
@@ -56,26 +59,48 @@ async def check_project(
         raise UserError(f"No skill files {where}. List yours under [skills] paths in ratchet.toml.")
     traces = await services.traces()
     library = Library(config, traces)
-    bench, runner = await workbench(services, max_usd), await services.runner()
-    goldens, public = await library.goldens(), SkillFinder([working, proposal.base]).public_values()
-    if runner.is_remote:
-        public = SkillFinder.of(config).public_values() | public
-        goldens = [library.masked(golden, public) for golden in goldens]
-    checked = await check(bench, runner, proposal, goldens, base, progress)
+    bench = await workbench(services, max_usd)
+    goldens, public = await project_goldens(services, proposal)
+    checked = await check(bench, await services.runner(), proposal, goldens, base, progress)
     verdict = replace(checked.verdict, test_changes=tuple(changes_to_tests(config, library, base)))
+    outward = masked(traces, verdict, public, goldens)
     if config.settings.ratchet_capture == "on":
-        await save_verdict(traces, replace(checked, verdict=verdict))
-    return masked(traces, verdict, public, goldens)
+        await save_verdict(traces, replace(checked, verdict=verdict), outward)
+    return outward
+
+
+async def project_goldens(services: Services, proposal: Proposal) -> tuple[list[Golden], set[str]]:
+    """As the runner may be given them, and the values in them that are nobody's personal data."""
+    library = Library(services.config, await services.traces())
+    goldens = await library.goldens()
+    public = SkillFinder([proposal.candidate, proposal.base]).public_values()
+    if (await services.runner()).is_remote:
+        public |= SkillFinder.lenient(services.config).public_values()
+        goldens = [library.masked(golden, public) for golden in goldens]
+    return goldens, public
 
 
 async def rebless_project(services: Services, ids: Sequence[str]) -> tuple[list[Golden], list[str]]:
-    """The new goldens, and the ids of those that differed on too little evidence to accept unasked."""
-    traces, finder = await services.traces(), SkillFinder.of(services.config)
-    library, checked = Library(services.config, traces), await latest_verdict(traces)
+    """Accepts the latest verdict, which must be about the skill files as they are now."""
+    working = SkillSource.of(services.config).working()
+    checked = await latest_verdict(await services.traces())
     if checked is None:
         raise UserError("There is no verdict to accept. Run `ratchet check` first, with RATCHET_CAPTURE on.")
-    if checked.candidate != finder.versions[0].digest:
+    return await rebless_checked(services, checked, working, ids)
+
+
+async def rebless_checked(
+    services: Services, checked: Checked, candidate: SkillSet, ids: Sequence[str] = ()
+) -> tuple[list[Golden], list[str]]:
+    """The new goldens, and the ids of those that differed on too little evidence to accept unasked.
+
+    `candidate` need not be on disk.
+    """
+    if checked.candidate != candidate.digest:
         raise UserError("The skills have changed since the last check. Run `ratchet check` again first.")
+    on_disk = await asyncio.to_thread(SkillFinder.lenient, services.config)
+    finder = SkillFinder([candidate, *(version for version in on_disk.versions if version != candidate)])
+    library = Library(services.config, await services.traces())
     goldens, public = await library.choose(ids), finder.public_values()
     # A remote runner replayed the golden with its stand-ins, and its successor has them too.
     digests = {successor.golden_digest for successor in checked.successors.values()}
@@ -91,6 +116,6 @@ async def rebless_project(services: Services, ids: Sequence[str]) -> tuple[list[
     doubtful = [golden_id for golden_id, successor in offered.items() if not (ids or successor.established)]
     if not accepted and not doubtful:
         raise UserError("The last check found no change that is still to accept. Run `ratchet check`.")
-    new = [succeed(services.config, finder, golden, offered[golden.id]) for golden in accepted]
+    new = [await asyncio.to_thread(succeed, services.config, finder, g, offered[g.id]) for g in accepted]
     await library.save(new, public)
     return new, doubtful

@@ -13,7 +13,7 @@ from ratchet.gate.decide import decide, results_of
 from ratchet.gate.experiment import Experiment
 from ratchet.gate.model_costs import compare_costs
 from ratchet.gate.plan import Estimate, Plan, make_plan
-from ratchet.gate.results import subject, successor_of
+from ratchet.gate.results import pair_of, subject, successor_of
 from ratchet.gate.sampling.model import Conclusion
 from ratchet.gate.search_quota import StoredQuota
 from ratchet.gate.summary import counts
@@ -90,7 +90,8 @@ async def check(
         verdict = replace(verdict, narrative=narrative, judge_costs=judges.costs)
     proven = {subject(e.finding) for r in verdict.goldens if r.outcome == "regressed" for e in r.evidence}
     successors = {c.id: s for c in plan.ready if (s := successor_of(c, experiment, results[c.id], proven))}
-    return Checked(verdict, proposal.candidate.digest, {} if proposal.model else successors)
+    pairs = {c.id: pair for c in plan.ready if (pair := pair_of(c, experiment, results[c.id]))}
+    return Checked(verdict, proposal.candidate.digest, {} if proposal.model else successors, pairs)
 
 
 async def _experiment(

@@ -7,6 +7,7 @@ from ratchet.compare.findings import Finding
 from ratchet.gate.assess import DISPUTED, IMPROVED, UNRECORDED_READ, Observation
 from ratchet.gate.case import Case
 from ratchet.gate.experiment import Experiment
+from ratchet.gate.pair import Pair
 from ratchet.gate.sampling.model import Sample, Standing
 from ratchet.gate.verdict import Evidence, GoldenResult, Outcome, Successor
 from ratchet.judge.intent import plainly_intended
@@ -116,6 +117,24 @@ def successor_of(
     return Successor(
         case.golden.digest, Conversation(setup, typical.messages), established, tuple(sorted(effects))
     )
+
+
+def pair_of(case: Case, experiment: Experiment, result: GoldenResult) -> Pair | None:
+    """The replay that shows what the report says, and least else. None if no replay ended."""
+    reported = [evidence.finding.key for evidence in result.evidence]
+
+    def fit(each: Observation) -> tuple[object, ...]:
+        shows = {"drift": each.drifted, "improved": IMPROVED in each.signs}.get(result.outcome, True)
+        return shows, [key in each.signs for key in reported], -len(each.signs), each.turns is None
+
+    # Where only a turn was replayed, its messages already stand among the recorded ones.
+    best = max(
+        (each for each in experiment.seen[case.id, "candidate"] if each.messages), key=fit, default=None
+    )
+    if best is None:
+        return None
+    golden, findings = case.golden.messages, tuple(best.findings[:_FINDINGS_KEPT])
+    return Pair(golden_id=case.id, golden=golden, replay=best.messages, findings=findings)
 
 
 def subject(finding: Finding) -> str:

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from ratchet.compare.findings import Finding
+from ratchet.gate.pair import Pair
 from ratchet.gate.sampling.model import Decision
 from ratchet.judge.costs import TierCosts
 from ratchet.judge.drift import DriftEvidence
@@ -85,6 +86,10 @@ class Verdict(Struct, frozen=True, kw_only=True):
     def cost(self) -> int:
         return self.replay_cost + self.embed_cost + self.judge_costs.total
 
+    @property
+    def held_by_cap(self) -> bool:
+        return self.decision == "WARN" and any(doubt.cause == "cap" for doubt in self.doubts)
+
 
 class Successor(Struct, frozen=True):
     """The replay that would become the golden at a re-bless."""
@@ -102,3 +107,5 @@ class Checked(Struct, frozen=True):
     # The digest of the skills that were judged.
     candidate: str
     successors: dict[str, Successor]
+    # By golden. A verdict on record keeps them apart, so one that is loaded has none.
+    pairs: dict[str, Pair] = {}

@@ -52,11 +52,12 @@ class Caps:
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
+        daily = to_nano(settings.ratchet_daily_usd_cap)
+        purposes = {purpose: to_nano(usd) for purpose, usd in settings.ratchet_purpose_usd_caps.items()}
+        # Strangers spend under this one, and must not be able to starve the operator's agents.
+        purposes.setdefault("simulate", daily // 5)
         return cls(
-            to_nano(settings.ratchet_daily_usd_cap),
-            to_nano(settings.ratchet_bench_usd_cap),
-            {purpose: to_nano(usd) for purpose, usd in settings.ratchet_purpose_usd_caps.items()},
-            ZoneInfo(settings.ratchet_budget_tz),
+            daily, to_nano(settings.ratchet_bench_usd_cap), purposes, ZoneInfo(settings.ratchet_budget_tz)
         )
 
     def day_of(self, now: float) -> date:

@@ -6,6 +6,7 @@ import msgspec
 
 from ratchet.compare.findings import Finding
 from ratchet.config.money import usd_text
+from ratchet.config.text import iso_time
 from ratchet.gate.summary import next_step
 from ratchet.gate.verdict import Evidence, GoldenResult, Verdict
 from ratchet.wire.jsonio import Json
@@ -44,6 +45,7 @@ def verdict_json(verdict: Verdict) -> Json:
     }
     names = ("id", "decision", "summary", "narrative", "simulated", "base", "model", "skills")
     return {name: getattr(verdict, name) for name in names} | {
+        "at": iso_time(verdict.at),
         "replays": verdict.replays,
         "controls": verdict.controls,
         "reused_controls": verdict.reused_controls,
