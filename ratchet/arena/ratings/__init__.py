@@ -1,0 +1,1 @@
+"""From games to ratings. `rate.rate` takes any games; `standings.standings` takes a tournament."""

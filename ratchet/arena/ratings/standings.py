@@ -1,0 +1,182 @@
+"""All that a tournament's rounds add up to."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from ratchet.arena.ratings.agreement import agreement_json, interval_json, rounded
+from ratchet.arena.ratings.judges import JudgeRecord, Jury, jury_record
+from ratchet.arena.ratings.rate import Game, Rating, rate
+from ratchet.arena.ratings.usage import Usage, usage_by_model
+from ratchet.arena.records import Entrant, Manifest, Round
+from ratchet.config.money import usd_text
+from ratchet.wire.jsonio import Json
+
+SCORES = {"A": 1.0, "tie": 0.5, "B": 0.0}
+
+
+@dataclass(frozen=True)
+class Standing:
+    entrant: Entrant
+    overall: Rating
+    length_controlled: Rating
+    usage: Usage
+
+
+@dataclass(frozen=True)
+class Slice:
+    category: str
+    prompts: int
+    rounds: int
+    ratings: list[Rating]
+
+
+@dataclass(frozen=True)
+class Standings:
+    manifest: Manifest
+    # Best first; models with no rated round come last.
+    ratings: tuple[Standing, ...]
+    # Neighbours in that order.
+    too_close: tuple[tuple[str, str], ...]
+    categories: tuple[Slice, ...]
+    games: tuple[Game, ...]
+    inconclusive: int
+    void: int
+    jury: Jury
+
+    @property
+    def rounds(self) -> int:
+        return len(self.games) + self.inconclusive + self.void
+
+    @property
+    def prompts(self) -> int:
+        """Those with a rated round."""
+        return len({game.prompt for game in self.games})
+
+    @property
+    def names(self) -> dict[str, str]:
+        return {row.entrant.model: row.entrant.name for row in self.ratings}
+
+    @property
+    def answers_cost(self) -> int:
+        return sum(row.usage.cost for row in self.ratings)
+
+    @property
+    def judges_cost(self) -> int:
+        return sum(judge.cost for judge in self.jury.judges)
+
+
+def game_of(played: Round, outcome: str) -> Game:
+    lengths = (len(played.a.text), len(played.b.text))
+    return Game(played.a.model, played.b.model, SCORES[outcome], played.prompt.id, lengths)
+
+
+def games_of(rounds: Iterable[Round]) -> list[Game]:
+    return [game_of(played, played.outcome) for played in rounds if played.outcome in SCORES]
+
+
+def standings(manifest: Manifest, rounds: Sequence[Round]) -> Standings:
+    usage, games, seed = usage_by_model(rounds), games_of(rounds), manifest.seed
+    entrants = {entrant.model: entrant for entrant in manifest.entrants}
+    entrants |= {model: Entrant(model=model, name=model) for model in usage if model not in entrants}
+    overall = rate(games, entrants, seed=seed)
+    controlled = {each.model: each for each in rate(games, entrants, seed=seed, control_length=True)}
+    outcomes = Counter(played.outcome for played in rounds)
+    return Standings(
+        manifest,
+        tuple(
+            Standing(entrants[r.model], r, controlled[r.model], usage.get(r.model, Usage())) for r in overall
+        ),
+        tuple(
+            (one.model, other.model) for one, other in pairwise(overall) if other.model in one.too_close_to
+        ),
+        _slices(rounds, seed),
+        tuple(games),
+        outcomes["inconclusive"],
+        outcomes["void"],
+        jury_record(manifest.judges, rounds, seed),
+    )
+
+
+def _slices(rounds: Sequence[Round], seed: int) -> tuple[Slice, ...]:
+    by_category: dict[str, list[Round]] = defaultdict(list)
+    for played in rounds:
+        by_category[played.prompt.category].append(played)
+    return tuple(
+        Slice(category, len({game.prompt for game in games}), len(games), rate(games, seed=seed))
+        for category in sorted(by_category)
+        if (games := games_of(by_category[category]))
+    )
+
+
+def standings_json(found: Standings) -> Json:
+    return {
+        "tournament": found.manifest.id,
+        "finished": found.manifest.finished,
+        "simulated": found.manifest.simulated,
+        "ratings": [_standing_json(row) for row in found.ratings],
+        "too_close_to_call": [list(pair) for pair in found.too_close],
+        "categories": [
+            {"category": part.category, "prompts": part.prompts, "rounds": part.rounds}
+            | {"ratings": [rating_json(rating) for rating in part.ratings]}
+            for part in found.categories
+        ],
+        "rounds": {
+            "total": found.rounds,
+            "rated": len(found.games),
+            "inconclusive": found.inconclusive,
+            "void": found.void,
+        },
+        "judges": [_judge_json(judge) for judge in found.jury.judges],
+        "judge_agreement": agreement_json(found.jury.agreement),
+        "answers_usd": usd_text(found.answers_cost),
+        "judges_usd": usd_text(found.judges_cost),
+    }
+
+
+def rating_json(rating: Rating) -> Json:
+    return {
+        "model": rating.model,
+        "rating": rounded(rating.rating, 1),
+        "interval": interval_json(rating.interval, 1),
+        "wins": rating.wins,
+        "losses": rating.losses,
+        "ties": rating.ties,
+        "prompts": rating.prompts,
+        "group": rating.group,
+        "too_close_to": list(rating.too_close_to),
+    }
+
+
+def _standing_json(row: Standing) -> Json:
+    usage = row.usage
+    return {
+        "model": row.entrant.model,
+        "name": row.entrant.name,
+        **rating_json(row.overall),
+        "length_controlled": rounded(row.length_controlled.rating, 1),
+        "length_controlled_interval": interval_json(row.length_controlled.interval, 1),
+        "usd": usd_text(usage.cost),
+        "usd_per_answer": None if usage.cost_per_answer is None else usd_text(usage.cost_per_answer),
+        "first_token_ms": usage.first_token_ms,
+        "duration_ms": usage.duration_ms,
+        "tokens_per_second": rounded(usage.tokens_per_second, 1),
+        "answers": usage.answers,
+        "failed": usage.failed,
+        "truncated": usage.truncated,
+        "thinks_despite_config": row.entrant.thinks_despite_config,
+    }
+
+
+def _judge_json(judge: JudgeRecord) -> Json:
+    return {
+        "judge": judge.judge,
+        "votes": judge.votes,
+        "failed": judge.failed,
+        "flipped": judge.flipped,
+        "flip_rate": rounded(judge.flip_rate),
+        "first_seat_share": rounded(judge.first_seat_share),
+        "agreement": agreement_json(judge.agreement),
+        "usd": usd_text(judge.cost),
+    }
