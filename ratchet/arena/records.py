@@ -74,3 +74,13 @@ class Manifest(Struct, frozen=True, kw_only=True):
     seed: int
     # Where the prompts came from, in words.
     prompts_source: str
+    # For prompts from an orq.ai dataset: its id and name.
+    dataset: dict[str, str] | None = None
+    # The [arena] settings that it ran with, and digests of those that shape results and of the prompts.
+    config: dict[str, Any] = {}
+    config_digest: str = ""
+    prompts_digest: str = ""
+    # Each model's provider, with its host.
+    providers: dict[str, str] = {}
+    # The tournament whose answers this one judged again.
+    rejudges: str | None = None

@@ -4,9 +4,10 @@ import re
 from decimal import Decimal
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from ratchet.config.fields import AnyCase, Count, Url, Usd
+from ratchet.config.arena_entries import ArenaEntry
+from ratchet.config.fields import AnyCase, Count, Entry, Url, Usd
 from ratchet.config.purposes import ModelPurpose
 
 ToolClass = Literal["read", "write", "consequential"]
@@ -71,10 +72,6 @@ VariableName = Annotated[str, AfterValidator(_variable_name)]
 Word = Annotated[str, AfterValidator(_word)]
 Rate = Annotated[Usd, AfterValidator(_rate)]
 Multiplier = Annotated[Decimal, Field(gt=0, le=1000, allow_inf_nan=False)]
-
-
-class Entry(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
 
 class ProviderEntry(Entry):
@@ -216,6 +213,7 @@ class ProjectFile(Entry):
     skills: SkillsEntry = SkillsEntry()
     guard: GuardEntry = GuardEntry()
     harness: HarnessEntry = HarnessEntry()
+    arena: ArenaEntry | None = None
 
     @field_validator("providers", mode="before")
     @classmethod

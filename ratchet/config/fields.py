@@ -5,10 +5,14 @@ from typing import Annotated
 from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic_core import ErrorDetails
 
 from ratchet.config.money import MAX_USD
+
+
+class Entry(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
 
 def _http_url(value: str) -> str:
@@ -49,6 +53,9 @@ _PLAIN = {
     "decimal_type": "it should be a plain number, such as 2.50",
     "float_parsing": "it should be a plain number, such as 2.5",
     "int_parsing": "it should be a whole number",
+    "int_type": "it should be a whole number",
+    "string_pattern_mismatch": "it should hold no line break or control character",
+    "string_too_short": "it should not be empty",
     "missing": "it is required",
     "model_type": "it should be a table",
     "dict_type": "it should be a table",

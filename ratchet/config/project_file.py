@@ -2,13 +2,14 @@
 
 import tomllib
 from decimal import Decimal
-from typing import get_args
+from typing import Any, get_args
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from ratchet.config.arena_entries import ArenaEntry, CandidateEntry, orq_arena_advice
 from ratchet.config.entries import (
-    Entry,
+    GuardEntry,
     HarnessEntry,
     ModelEntry,
     PriceEntry,
@@ -17,7 +18,7 @@ from ratchet.config.entries import (
     SkillsEntry,
 )
 from ratchet.config.errors import UserError, did_you_mean
-from ratchet.config.fields import explain
+from ratchet.config.fields import Entry, explain
 from ratchet.config.purposes import ModelPurpose
 
 FILE_NAME = "ratchet.toml"
@@ -27,15 +28,36 @@ _ENTRY_OF: dict[str | int, type[Entry]] = {
     "prices": PriceEntry,
     "models": ModelEntry,
     "skills": SkillsEntry,
+    "guard": GuardEntry,
     "harness": HarnessEntry,
+    "arena": ArenaEntry,
 }
 
 
 def parse_project_file(text: str, name: str = FILE_NAME) -> ProjectFile:
+    return _validated(_tables(text, name), name)
+
+
+def parse_arena_file(text: str, name: str) -> ArenaEntry:
+    """The keys stand under [arena], as in ratchet.toml, or at the top level."""
+    tables = _tables(text, name)
+    if "arena" not in tables and tables.keys() & ProjectFile.model_fields.keys():
+        raise UserError(
+            f"{name} has no [arena] table. Providers and prices are read from the project's {FILE_NAME}."
+        )
+    return _validated(tables if "arena" in tables else {"arena": tables}, name).arena or ArenaEntry()
+
+
+def _tables(text: str, name: str) -> dict[str, Any]:
     try:
-        file = ProjectFile.model_validate(tomllib.loads(text, parse_float=Decimal))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        return tomllib.loads(text, parse_float=Decimal)
+    except (ValueError, RecursionError) as error:
         raise UserError(f"{name} is not valid TOML: {error}. Correct that line.") from None
+
+
+def _validated(tables: dict[str, Any], name: str) -> ProjectFile:
+    try:
+        file = ProjectFile.model_validate(tables)
     except ValidationError as error:
         # A misspelt key also shows up as a missing one, so the misspelling goes first.
         problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
@@ -64,7 +86,13 @@ def _describe(problem: ErrorDetails) -> str:
         return f'{path}: a model name with a dot needs quotes: [prices."{place[1]}.{place[2]}"].'
     if place[0] == "models" and place[-1] == "pricing":
         return f'{path}: a price belongs to the model, whatever uses it. Write it under [prices."the-model"].'
+    if place[0] == "arena" and (advice := orq_arena_advice(str(place[-1]), problem["input"])):
+        return f"{path}: {advice}"
     entry = ProjectFile if len(place) == 1 else _ENTRY_OF[place[0]]
+    if entry is ArenaEntry and len(place) > 2:
+        if place[-1] in ArenaEntry.model_fields:
+            return f"{path}: this key is the whole arena's. Move it above the first [[arena.candidates]]."
+        entry = CandidateEntry
     return _unknown(path, str(place[-1]), tuple(entry.model_fields))
 
 

@@ -1,8 +1,9 @@
 """Gets an answer that fits a schema out of any model, or says why not."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 
+from ratchet.config.entries import StructuredOutput
 from ratchet.config.purposes import ModelPurpose
 from ratchet.config.settings import Settings
 from ratchet.judge.answers import A, read_answer
@@ -25,6 +26,28 @@ class JudgeError(Exception):
         self.capped = capped
 
 
+class Modes:
+    """The ways to ask one model for JSON. One that its server rejects is not tried again."""
+
+    def __init__(self, choice: ModelChoice) -> None:
+        self._left = modes_for(choice)
+
+    async def complete(self, send: Callable[[StructuredOutput], Awaitable[Completion]]) -> Completion:
+        modes = self._left
+        while True:
+            try:
+                completion = await send(modes[0])
+            except ApiError as error:
+                # Some self-hosted servers say 422 for a field that they do not know.
+                if len(modes) == 1 or error.status not in (400, 422) or error.code == "model_unpriced":
+                    raise
+                modes = modes[1:]
+            else:
+                # Only a success shows that the mode was at fault, and not, say, the prompt's length.
+                self._left = min(self._left, modes, key=len)
+                return completion
+
+
 class Asker:
     def __init__(
         self, client: ModelClient, choices: Mapping[ModelPurpose, ModelChoice], settings: Settings
@@ -32,7 +55,7 @@ class Asker:
         self._client = client
         self._choices = choices
         self._settings = settings
-        self._modes = {purpose: modes_for(choice) for purpose, choice in choices.items()}
+        self._modes = {purpose: Modes(choice) for purpose, choice in choices.items()}
         self._slots = asyncio.Semaphore(MAX_PARALLEL_CALLS)
 
     async def ask(self, question: Question, shape: type[A], on_call: Callable[[Completion], None]) -> A:
@@ -64,17 +87,10 @@ class Asker:
     async def _complete(self, question: Question, shape: type[A], extra: int, *, fresh: bool) -> Completion:
         purpose = question.purpose
         choice = self._choices[purpose]
-        modes, limit = self._modes[purpose], output_limit(purpose, choice, self._settings) + extra
-        while True:
-            body = write_request(question, shape, choice, modes[0], limit)
-            try:
-                completion = await self._client.complete(choice.dialect, body, purpose, fresh=fresh)
-            except ApiError as error:
-                # Some self-hosted servers say 422 for a field that they do not know.
-                if len(modes) == 1 or error.status not in (400, 422) or error.code == "model_unpriced":
-                    raise
-                modes = modes[1:]
-            else:
-                # Only a success shows that the mode was at fault, and not, say, the prompt's length.
-                self._modes[purpose] = min(self._modes[purpose], modes, key=len)
-                return completion
+        limit = output_limit(purpose, choice, self._settings) + extra
+
+        def send(mode: StructuredOutput) -> Awaitable[Completion]:
+            body = write_request(question, shape, choice, mode, limit)
+            return self._client.complete(choice.dialect, body, purpose, fresh=fresh)
+
+        return await self._modes[purpose].complete(send)

@@ -43,6 +43,8 @@ class ModelChoice(Struct, frozen=True, kw_only=True):
     strict_tools: bool
     # The route writes this into the request by itself.
     effort: Effort | None
+    # Whether a chat stream may be asked for its usage.
+    stream_usage: bool = True
 
 
 class ProviderInfo(Struct, frozen=True, kw_only=True):
@@ -122,17 +124,35 @@ class Router:
             and "*" in entry.models
         ):
             return None
-        structured = settings.ratchet_structured_mode
+        effort = chosen.effort if chosen and entry.reasoning_effort else None
+        return self._choice(model, provider, dialect, TIER_OF.get(purpose), effort)
+
+    def choice_of(self, asked: str, purpose: Purpose) -> ModelChoice:
+        """How to talk to a model that the user named: chat where it can, else Messages. Raises ApiError."""
+        # An Anthropic provider often lists "*", since its dialect alone keeps other models away from it.
+        speakers = sorted(
+            self._candidates(asked, purpose),
+            key=lambda each: (each.entry.kind == "anthropic") != asked.startswith("claude"),
+        )
+        spoken = (name for each in speakers for name in _TALKING[:2] if name in each.dialects)
+        dialect: DialectName = next(spoken, "chat")
+        return self._choice(asked, self._provider(dialect, asked, purpose), dialect, None, None)
+
+    def _choice(
+        self, model: str, provider: Provider, dialect: DialectName, tier: Tier | None, effort: Effort | None
+    ) -> ModelChoice:
+        entry, structured = provider.entry, self._config.settings.ratchet_structured_mode
         if structured == "auto":
             structured = entry.structured_output or ("prompt" if entry.endpoint == "bedrock" else "auto")
         return ModelChoice(
             model=model,
             dialect=dialect,
             provider="simulator" if self.simulated else provider.name,
-            tier=TIER_OF.get(purpose),
+            tier=tier,
             structured=structured,
             strict_tools=entry.strict_tools and entry.endpoint != "bedrock",
-            effort=chosen.effort if chosen and entry.reasoning_effort else None,
+            effort=effort,
+            stream_usage=entry.stream_usage,
         )
 
     def listed_models(self) -> list[str]:

@@ -8,12 +8,13 @@ import aiohttp
 from yarl import URL
 
 from ratchet.config.secrets import scrub_urls
-from ratchet.providers.upstream import BrokenError, NotSentError
+from ratchet.providers.upstream import TIMES_SILENCE, BrokenError, NotSentError
 
 CONNECT_TIMEOUT_S = 10
 # Reasoning models think for minutes before their first byte.
 SILENCE_TIMEOUT_S = 900
 
+_CONNECT_ONLY = aiohttp.ClientTimeout(connect=CONNECT_TIMEOUT_S)
 _NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
 
 
@@ -45,9 +46,10 @@ class HttpTransport:
             cookie_jar=aiohttp.DummyCookieJar(),
         )
         target, proxy = _target(url)
+        timeout = _CONNECT_ONLY if TIMES_SILENCE.get() else self._session.timeout
         try:
             response = await self._session.post(
-                target, data=payload, headers=headers, proxy=proxy, allow_redirects=False
+                target, data=payload, headers=headers, proxy=proxy, allow_redirects=False, timeout=timeout
             )
         except (*_NEVER_SENT, ValueError) as error:
             raise NotSentError(_describe(error)) from None

@@ -1,6 +1,7 @@
 """What the proxy needs of an upstream, live or simulated."""
 
 from collections.abc import Mapping
+from contextvars import ContextVar
 from typing import Protocol
 
 from ratchet.config.purposes import Purpose
@@ -10,6 +11,8 @@ from ratchet.wire.usage import Demand, Usage
 
 # The most that any known model counts one image as.
 ANY_IMAGE_TOKENS = 50_000
+# Set by a caller that times silence itself, so that the transport's own limit does not come first.
+TIMES_SILENCE = ContextVar("times_silence", default=False)
 
 
 class NotSentError(Exception):

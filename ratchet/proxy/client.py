@@ -34,6 +34,21 @@ class ModelClient(Protocol):
         """What that usage would cost on that model."""
 
 
+def _object_in(data: bytes) -> Json:
+    try:
+        return as_object(loads(data))
+    except ValueError:
+        return {}
+
+
+def upstream_error(status: int, reply: Reply | None, data: bytes) -> ApiError:
+    """For a provider's refusal, or an error inside its 200."""
+    said = (reply and reply.error) or error_message(_object_in(data)) or data.decode(errors="replace")
+    message = f"The provider answered {status}: {said[:500]}"
+    status = status if status >= 300 else 502
+    return ApiError(status, "upstream_error", message, retry=status in (408, 409, 429) or status >= 500)
+
+
 class _Buffer:
     def __init__(self) -> None:
         self.left = False
@@ -78,19 +93,10 @@ class PipelineClient:
     ) -> Completion:
         buffer = _Buffer()
         receipt = await self._pipeline.serve(DIALECTS[dialect], body, self._caller(purpose, fresh), buffer)
-        try:
-            answer = as_object(loads(buffer.data))
-        except ValueError:
-            answer = {}
         reply = receipt.reply
         if buffer.status >= 300 or reply is None or reply.error:
-            said = (reply and reply.error) or error_message(answer) or buffer.data.decode(errors="replace")
-            status = buffer.status if buffer.status >= 300 else 502
-            message = f"The provider answered {buffer.status}: {said[:500]}"
-            raise ApiError(
-                status, "upstream_error", message, retry=status in (408, 409, 429) or status >= 500
-            )
-        return Completion(answer, reply, receipt.cost, receipt.cached)
+            raise upstream_error(buffer.status, reply, buffer.data)
+        return Completion(_object_in(buffer.data), reply, receipt.cost, receipt.cached)
 
     def price(self, dialect: DialectName, model: str, purpose: Purpose, usage: Usage) -> int:
         return self._pipeline.routes.route(DIALECTS[dialect], model, purpose).cost(

@@ -1,0 +1,96 @@
+"""A panel of judges, each of which sees both answers in both seats."""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from typing import NamedTuple
+
+from ratchet.arena.ballots import Ballot, Judge
+from ratchet.arena.models import Models
+from ratchet.arena.pool import Pool
+from ratchet.arena.records import Answer, Choice, Outcome, Prompt, Vote
+from ratchet.arena.together import together
+from ratchet.config.errors import UserError
+
+# Given a judge, whether the seats are swapped, and the way to ask: the ballot, perhaps from an earlier run.
+Recall = Callable[[str, bool, Callable[[], Awaitable[Ballot]]], Awaitable[Ballot]]
+
+_OTHER_SEAT: dict[Choice | None, Choice | None] = {"A": "B", "B": "A", "tie": "tie", None: None}
+
+
+class Ruling(NamedTuple):
+    votes: tuple[Vote, ...]
+    outcome: Outcome
+
+
+class Panel(NamedTuple):
+    seated: tuple[str, ...]
+    reserves: tuple[str, ...]
+
+
+def panel_for(pool: Pool, a: str, b: str) -> Panel:
+    """The judges of a match between two candidates' keys. Raises UserError when none is neutral."""
+    contestants = {pool.identity(each.model if (each := pool.candidate(key)) else key) for key in (a, b)}
+    seated, reserves = (
+        tuple(judge for judge in judges if pool.identity(judge) not in contestants)
+        for judges in (pool.judges, pool.rules.replacement_judges)
+    )
+    if not seated:
+        raise UserError(f"Every judge is a contestant in {a} against {b}. Add a neutral model to judges.")
+    short = max(0, pool.rules.min_successful_judges - len(seated))
+    return Panel(seated + reserves[:short], reserves[short:])
+
+
+def reconcile(judge: str, straight: Ballot, swapped: Ballot, replaces: str | None = None) -> Vote:
+    first, second = straight.choice, _OTHER_SEAT[swapped.choice]
+    return Vote(
+        judge=judge,
+        choice=first if first == second else None,
+        by_order=(first, second),
+        # The other ballot's reason calls the answers by each other's letters.
+        reason=straight.reason,
+        error=straight.error or swapped.error,
+        replaces=replaces,
+        cost=straight.cost + swapped.cost,
+    )
+
+
+def outcome_of(votes: Sequence[Vote], minimum: int) -> Outcome:
+    """A side wins with more than half of the decisive votes. A steady "tie" is decisive too."""
+    decisive = [vote.choice for vote in votes if vote.choice]
+    if len(decisive) < minimum:
+        return "inconclusive"
+    choice, count = Counter(decisive).most_common(1)[0]
+    return choice if 2 * count > len(decisive) else "tie"
+
+
+async def _ask_afresh(judge: str, swapped: bool, ask: Callable[[], Awaitable[Ballot]]) -> Ballot:
+    return await ask()
+
+
+class Jury:
+    def __init__(self, models: Models, pool: Pool) -> None:
+        self._pool = pool
+        everyone = (*pool.judges, *pool.rules.replacement_judges)
+        self._judges = {model: Judge(models, pool.rules, model) for model in everyone}
+
+    async def judge(self, prompt: Prompt, a: Answer, b: Answer, recall: Recall = _ask_afresh) -> Ruling:
+        """Raises ApiError at a cap, and UserError when every judge is one of the two contestants."""
+        if a.error or b.error:
+            return Ruling((), "void")
+
+        async def vote(judge: str, replaces: str | None = None) -> Vote:
+            ballot = self._judges[judge].ballot
+            straight, swapped = await together(
+                [
+                    recall(judge, False, lambda: ballot((prompt.text, a.text, b.text))),
+                    recall(judge, True, lambda: ballot((prompt.text, b.text, a.text))),
+                ]
+            )
+            return reconcile(judge, straight, swapped, replaces)
+
+        seated, reserves = panel_for(self._pool, a.model, b.model)
+        votes = latest = await together(map(vote, seated))
+        while reserves and (failed := [each.judge for each in latest if each.error]):
+            latest = await together(map(vote, reserves, failed))
+            votes, reserves = votes + latest, reserves[len(latest) :]
+        return Ruling(tuple(votes), outcome_of(votes, self._pool.rules.min_successful_judges))

@@ -1,0 +1,59 @@
+"""The arena's way to its models: the proxy's own pipeline, so that the same caps hold."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from ratchet.ledger.entries import Envelope
+from ratchet.providers.router import ModelChoice, Router
+from ratchet.proxy.caller import Caller
+from ratchet.proxy.client import PipelineClient
+from ratchet.proxy.pipeline import Pipeline
+from ratchet.wire.errors import ApiError
+
+T = TypeVar("T")
+
+# The waits before a call that was told to slow down is sent again. Such a call costs nothing.
+PAUSES_S = (1.0, 3.0, 9.0)
+# Ratchet's own refusals to spend. They say nothing about the model.
+STOP_CODES = ("budget_exceeded", "budget_busy", "ledger_unavailable", "arena_stopped")
+
+
+@dataclass(frozen=True)
+class Models:
+    pipeline: Pipeline
+    router: Router
+    # Swaps personal data for stand-ins, and removes credentials.
+    mask: Callable[[str], str]
+    envelope: Envelope | None = None
+    # Once this is set, no new call leaves.
+    stopping: asyncio.Event = field(default_factory=asyncio.Event)
+
+    @property
+    def simulated(self) -> bool:
+        return self.router.simulated
+
+    @property
+    def caller(self) -> Caller:
+        return Caller("arena", envelope=self.envelope, recorded=False)
+
+    @property
+    def client(self) -> PipelineClient:
+        return PipelineClient(self.pipeline, envelope=self.envelope)
+
+    def choice(self, model: str) -> ModelChoice:
+        """Raises ApiError when no provider serves it."""
+        return self.router.choice_of(model, "arena")
+
+    async def patiently(self, call: Callable[[], Awaitable[T]]) -> T:
+        """Waits out a provider's rate limit, or other calls' reservations."""
+        pauses = iter(PAUSES_S)
+        while not self.stopping.is_set():
+            try:
+                return await call()
+            except ApiError as error:
+                if not (error.status == 429 and error.retry) or (pause := next(pauses, None)) is None:
+                    raise
+            await asyncio.sleep(pause)
+        raise ApiError(503, "arena_stopped", "The tournament was stopped.")
