@@ -1,15 +1,19 @@
 """How a route is declared, and what its handler is given."""
 
+from __future__ import annotations
+
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from starlette.requests import Request
 from starlette.responses import Response
 
 from ratchet.api.backend import Backend
-from ratchet.control.desk import Desk
 from ratchet.wire.jsonio import Json
+
+if TYPE_CHECKING:
+    from ratchet.control.desk import Desk
 
 # private: the operator's alone, and 403 in public mode.
 # public: also served to a public host's visitors; anything but a GET then needs the action token.
@@ -46,7 +50,7 @@ class Route:
     """A handler may raise ApiError or UserError, which become JSON under /api/ and a page elsewhere."""
 
     method: Literal["GET", "POST", "PUT"]
-    # In Starlette's form, such as /api/v1/runs/{id}.
+    # In Starlette's form, such as /api/v1/runs/{id}. A slash in an id is sent as %2F.
     path: str
     handler: Callable[[Visit], Awaitable[Response]]
     audience: Audience = "private"

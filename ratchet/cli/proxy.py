@@ -16,6 +16,7 @@ from ratchet.config.text import count_of, shortened
 
 if TYPE_CHECKING:
     from ratchet.daemon.record import Recording
+    from ratchet.daemon.serve import Served
     from ratchet.daemon.services import Services
 
 app = typer.Typer()
@@ -26,7 +27,7 @@ _TASK_READ = 4096
 
 @app.command()
 def serve() -> None:
-    """Run the proxy and the scenarios' mock tools until told to stop."""
+    """Run the proxy, the dashboard with its API, the guard and the mock tools until told to stop."""
     from ratchet.config.logs import configure_logs
     from ratchet.daemon.serve import serve
 
@@ -34,12 +35,14 @@ def serve() -> None:
     settings = config.settings
     configure_logs(settings.ratchet_log_level, config.secret_values, server=True)
 
-    def announce(has_mock_tools: bool) -> None:
+    def announce(served: Served) -> None:
         upstream = ", ".join(config.file.providers) or "Token Factory"
+        if served.dashboard_url:
+            note(f"Dashboard: {served.dashboard_url}{'  (public mode)' * settings.ratchet_public_mode}")
         note(f"Proxy:     {settings.ratchet_proxy_url}  (give this to your agent as its base URL)")
         note(f"Upstream:  {f'the offline simulator {SIMULATED}' if config.simulated else upstream}")
         note(f"Daily cap: {dollars(to_nano(settings.ratchet_daily_usd_cap))}")
-        if has_mock_tools:
+        if served.has_mock_tools:
             note(f"Mock tools for trying an agent out: {settings.ratchet_mock_tools_url}")
 
     with_services(lambda services: serve(services, announce), config)

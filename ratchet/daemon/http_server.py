@@ -41,6 +41,12 @@ class Server(uvicorn.Server):
         """Signals are the command's business: it has a ledger to close after the server has stopped."""
         yield
 
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """A live stream never ends by itself, and would hold shutdown up for the whole grace."""
+        if end_streams := getattr(self.config.app, "end_streams", None):
+            end_streams()
+        await super().shutdown(sockets)
+
     def abandon_calls(self) -> None:
         """Closes their connections too, since uvicorn waits for those even when it is forced to exit."""
         self.force_exit = True
@@ -49,8 +55,9 @@ class Server(uvicorn.Server):
 
 
 def _worth_logging(record: logging.LogRecord) -> bool:
-    """A call that shutdown cancelled has been settled, and is no fault that needs a traceback."""
-    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
+    """A call that shutdown cancelled, or a stream that nobody read, is no fault that needs a traceback."""
+    expected = (asyncio.CancelledError, ConnectionAbortedError)
+    return not (record.exc_info and isinstance(record.exc_info[1], expected))
 
 
 @contextlib.asynccontextmanager

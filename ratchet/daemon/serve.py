@@ -1,4 +1,6 @@
-"""`ratchet serve`: the proxy, until a signal asks it to drain and stop."""
+"""`ratchet serve`: the proxy, the dashboard and the mock tools, until a signal asks them to stop."""
+
+from __future__ import annotations
 
 import asyncio
 import contextlib
@@ -6,22 +8,34 @@ import gc
 import resource
 import signal
 from collections.abc import AsyncIterator, Callable
+from typing import TYPE_CHECKING, NamedTuple
 
 import structlog
 
 from ratchet.config.errors import UserError
-from ratchet.daemon.http_server import listen, serving
+from ratchet.config.settings import Settings
+from ratchet.daemon.background import start_background_work
+from ratchet.daemon.http_server import Server, listen, serving
 from ratchet.daemon.services import Services
-from ratchet.daemon.upkeep import apply_retention
 from ratchet.ledger.entries import Envelope
 from ratchet.ledger.keys import Keys
 from ratchet.proxy.access import Access, is_loopback
 from ratchet.proxy.app import ProxyApp
 from ratchet.proxy.pipeline import Pipeline
 
-_UPKEEP_EVERY_S = 3600
+if TYPE_CHECKING:
+    from ratchet.api.app import App
+
+_DASHBOARD_GRACE_S = 10
 
 log = structlog.get_logger()
+
+
+class Served(NamedTuple):
+    """What is served beside the proxy."""
+
+    dashboard_url: str | None
+    has_mock_tools: bool
 
 
 async def proxy_app(
@@ -33,11 +47,17 @@ async def proxy_app(
     return ProxyApp(pipeline, access, (await services.router()).listed_models, envelope)
 
 
-async def serve(services: Services, on_ready: Callable[[bool], None]) -> None:
-    """`on_ready` is told whether the mock tools are being served too."""
+def dashboard_app(services: Services) -> App:
+    from ratchet.api.app import create_app
+    from ratchet.daemon.backend import ServedBackend
+
+    return create_app(ServedBackend(services))
+
+
+async def serve(services: Services, on_ready: Callable[[Served], None]) -> None:
     settings = services.settings
-    if settings.ratchet_public_mode:
-        raise UserError("This version of Ratchet has no public mode. Unset RATCHET_PUBLIC_MODE.")
+    # First, since it refuses settings that are unsafe.
+    site = dashboard_app(services)
     host = settings.ratchet_proxy_host
     pipeline = await services.pipeline()
     exposed = not is_loopback(host)
@@ -47,29 +67,70 @@ async def serve(services: Services, on_ready: Callable[[bool], None]) -> None:
             "and there is none. Make one with `ratchet keys create NAME`."
         )
     app = await proxy_app(services, pipeline, key_required=exposed)
-    stop = asyncio.Event()
     with listen(host, settings.ratchet_proxy_port, "RATCHET_PROXY_PORT") as listener:
-        async with _mock_tools(services) as has_mock_tools, serving(app, listener) as server:
+        async with (
+            _dashboard(settings, site) as dashboard,
+            _mock_tools(services) as has_mock_tools,
+            serving(app, listener) as proxy,
+        ):
             _tune_process()
-
-            def on_signal() -> None:
-                if stop.is_set():
-                    server.abandon_calls()
-                stop.set()
-
-            loop = asyncio.get_running_loop()
-            for number in (signal.SIGINT, signal.SIGTERM):
-                loop.add_signal_handler(number, on_signal)
-            # A terminal that closes may send it twice, and `nohup` asks for it to be ignored.
-            if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
-                loop.add_signal_handler(signal.SIGHUP, stop.set)
-            on_ready(has_mock_tools)
-            upkeep = asyncio.create_task(_keep_up(services))
+            servers = [proxy, *filter(None, [dashboard])]
+            stop = _on_signals(servers)
+            on_ready(Served(_dashboard_url(settings) if dashboard else None, has_mock_tools))
+            tasks = start_background_work(services)
             await stop.wait()
-            upkeep.cancel()
+            for task in tasks:
+                task.cancel()
+            for server in servers:
+                server.should_exit = True
             log.info("stopping; signal again to abandon calls in flight", calls=pipeline.tally.in_flight)
             pipeline.ledger.stop_waiting()
-        await asyncio.wait([upkeep])
+        await asyncio.wait(tasks)
+
+
+def _on_signals(servers: list[Server]) -> asyncio.Event:
+    stop = asyncio.Event()
+
+    def on_signal() -> None:
+        if stop.is_set():
+            for server in servers:
+                server.abandon_calls()
+        stop.set()
+
+    loop = asyncio.get_running_loop()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, on_signal)
+    # A terminal that closes may send it twice, and `nohup` asks for it to be ignored.
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        loop.add_signal_handler(signal.SIGHUP, stop.set)
+    return stop
+
+
+@contextlib.asynccontextmanager
+async def _dashboard(settings: Settings, app: App) -> AsyncIterator[Server | None]:
+    """Agents need the proxy more than anyone needs pages, except on a public host."""
+    host, port = settings.ratchet_dashboard_host, settings.ratchet_dashboard_port
+    try:
+        listener = listen(host, port, "RATCHET_DASHBOARD_PORT")
+    except UserError as error:
+        if settings.ratchet_public_mode:
+            raise
+        log.warning("the dashboard and the API are not served", cause=error)
+        yield None
+        return
+    for warning in app.site.warnings():
+        log.warning(warning)
+    with listener:
+        async with serving(app, listener, grace_s=_DASHBOARD_GRACE_S) as server:
+            yield server
+
+
+def _dashboard_url(settings: Settings) -> str:
+    host = settings.ratchet_dashboard_host
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    if settings.ratchet_public_mode or not is_loopback(host):
+        return settings.ratchet_public_url
+    return f"http://{f'[{host}]' if ':' in host else host}:{settings.ratchet_dashboard_port}"
 
 
 @contextlib.asynccontextmanager
@@ -87,16 +148,6 @@ async def _mock_tools(services: Services) -> AsyncIterator[bool]:
     with listener:
         async with serving(app, listener, grace_s=1):
             yield True
-
-
-async def _keep_up(services: Services) -> None:
-    while True:
-        try:
-            await apply_retention(services)
-            await (await services.ledger()).sweep()
-        except Exception:
-            log.exception("upkeep failed; it will be tried again")
-        await asyncio.sleep(_UPKEEP_EVERY_S)
 
 
 def _tune_process() -> None:

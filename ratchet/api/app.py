@@ -1,0 +1,132 @@
+"""The dashboard's port. Every request passes the same guards here, and no route can be added round them."""
+
+import asyncio
+import dataclasses
+import hashlib
+import re
+import secrets
+import time
+
+from starlette.datastructures import MutableHeaders
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import Message, Receive, Scope, Send
+
+from ratchet.api.backend import Backend
+from ratchet.api.failures import failure_reply
+from ratchet.api.matching import RouteTable
+from ratchet.api.replies import RefusalError, json_reply, whole_number
+from ratchet.api.route import Route, Visit
+from ratchet.api.site import SCOPE_KEY, Clock, Site
+
+SESSION_COOKIE = "ratchet_session"
+_SESSION = re.compile(r"[A-Za-z0-9_-]{43}")
+_SESSION_S = 30 * 86400
+_BODY_WAIT_S = 30
+_POLICY = (
+    "default-src 'self'; img-src 'self' data:; object-src 'none'; base-uri 'none'; form-action 'self'; "
+    "frame-ancestors 'none'"
+)
+SECURITY_HEADERS = {
+    "content-security-policy": _POLICY,
+    "x-content-type-options": "nosniff",
+    "x-frame-options": "DENY",
+    # Under no-referrer, a browser would send our own forms with `Origin: null`.
+    "referrer-policy": "same-origin",
+    "cross-origin-resource-policy": "same-origin",
+}
+
+
+def all_routes() -> list[Route]:
+    from ratchet.api import login
+    from ratchet.api.arena import routes as arena
+    from ratchet.api.pages import routes as pages
+    from ratchet.api.v1 import routes as v1
+
+    return [*v1.ROUTES, *login.ROUTES, *pages.ROUTES, *arena.ROUTES]
+
+
+class App:
+    def __init__(self, backend: Backend, clock: Clock) -> None:
+        self.site = Site(backend, clock)
+        self._backend = backend
+        self._table: RouteTable | None = None
+        self._loading = asyncio.Lock()
+
+    def end_streams(self) -> None:
+        self.site.hub.close()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        scope[SCOPE_KEY] = self.site
+        request = Request(scope, receive)
+        # A probe names whatever address it reached, and the answer holds nothing.
+        if scope["path"] == "/healthz" and request.method in ("GET", "HEAD"):
+            response = json_reply({"ok": True, "service": "ratchet-dashboard"})
+        else:
+            response = await self._answer(request)
+
+        async def send_guarded(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                headers.update(SECURITY_HEADERS)
+                headers.setdefault("cache-control", "no-store")
+            await send(message)
+
+        await response(scope, receive, send_guarded)
+
+    async def _answer(self, request: Request) -> Response:
+        given = request.cookies.get(SESSION_COOKIE, "")
+        cookie = given if _SESSION.fullmatch(given) else secrets.token_urlsafe(32)
+        session = hashlib.sha256(cookie.encode()).hexdigest()[:32]
+        visit = Visit(request, self._backend, b"", self.site.arrivals.client(request), session)
+        try:
+            response = await self._serve(visit)
+        except ClientDisconnect:
+            return Response(status_code=400)
+        except Exception as failure:
+            # No cookie: a request from another site comes without its own, which must not be replaced.
+            return await failure_reply(visit, failure)
+        # A shared cache may keep a static file, and would hand its cookie to everyone.
+        if cookie != given and not request.scope["path"].startswith("/static/"):
+            self.site.set_cookie(visit, response, SESSION_COOKIE, cookie, _SESSION_S)
+        return response
+
+    async def _serve(self, visit: Visit) -> Response:
+        request, site = visit.request, self.site
+        site.arrivals.require_own_host(request)
+        site.arrivals.require_own_origin(request)
+        site.count_action(visit)
+        body = await _read_body(request, self._backend.config.settings.ratchet_api_max_body_bytes)
+        table = await self._routes()
+        route, parameters = table.find(request.method, request.scope["raw_path"].decode("latin-1"))
+        site.admit(visit, route)
+        request.scope["path_params"] = parameters
+        return await route.handler(dataclasses.replace(visit, body=body))
+
+    async def _routes(self) -> RouteTable:
+        """Loaded on first use, so that a bare proxy stays small, and in a thread, so that it keeps moving."""
+        async with self._loading:
+            if self._table is None:
+                self._table = RouteTable(await asyncio.to_thread(all_routes))
+        return self._table
+
+
+async def _read_body(request: Request, limit: int) -> bytes:
+    body, declared = bytearray(), whole_number(request.headers.get("content-length", "")) or 0
+    try:
+        async with asyncio.timeout(_BODY_WAIT_S):
+            chunks = request.stream()
+            while max(declared, len(body)) <= limit and (chunk := await anext(chunks, None)) is not None:
+                body += chunk
+    except TimeoutError:
+        message = f"The body did not arrive within {_BODY_WAIT_S} s."
+        raise RefusalError(408, "request_timeout", message, {"connection": "close"}) from None
+    if max(declared, len(body)) > limit:
+        message = f"A body may have at most {limit:,} bytes (RATCHET_API_MAX_BODY_BYTES)."
+        raise RefusalError(413, "payload_too_large", message, {})
+    return bytes(body)
+
+
+def create_app(backend: Backend, clock: Clock = time.time) -> App:
+    """Raises UserError for settings that would make it unsafe."""
+    return App(backend, clock)

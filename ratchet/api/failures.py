@@ -1,0 +1,61 @@
+"""Turns whatever went wrong into a reply: JSON under /api/, and a page elsewhere."""
+
+from urllib.parse import urlencode
+
+import structlog
+from starlette.exceptions import HTTPException
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
+
+from ratchet.api.replies import RefusalError, json_reply
+from ratchet.api.route import Visit
+from ratchet.config.errors import UserError
+from ratchet.config.secrets import scrub_values
+from ratchet.store.database import StoreError
+from ratchet.wire.errors import ApiError
+from ratchet.wire.openai_common import error_envelope
+
+log = structlog.get_logger()
+
+
+async def failure_reply(visit: Visit, failure: Exception) -> Response:
+    error, scope = _as_api_error(visit, failure), visit.request.scope
+    error.message = scrub_values(error.message, visit.backend.config.secret_values)
+    if f"{scope['path']}/".startswith("/api/"):
+        response = json_reply(error_envelope(error), error.status)
+    elif error.code == "login_required":
+        wanted = b"?".join(filter(None, (scope["raw_path"], scope["query_string"]))).decode("latin-1")
+        back = f"?{urlencode({'next': wanted})}" if scope["method"] == "GET" and wanted != "/" else ""
+        return RedirectResponse(f"/login{back}", 303)
+    else:
+        response = await _error_page(visit, error)
+    if isinstance(error, RefusalError):
+        response.headers.update(error.headers)
+    return response
+
+
+def _as_api_error(visit: Visit, failure: Exception) -> ApiError:
+    if isinstance(failure, ApiError):
+        return failure
+    if isinstance(failure, HTTPException):
+        code = "not_found" if failure.status_code == 404 else "invalid_request"
+        return ApiError(failure.status_code, code, failure.detail)
+    if isinstance(failure, UserError) and not visit.is_public:
+        return ApiError(400, "invalid_request", str(failure))
+    if isinstance(failure, UserError | StoreError):
+        log.warning("a request could not be served", cause=failure)
+        # These are written for the operator, and name the host's files and settings.
+        if visit.is_public:
+            return ApiError(503, "unavailable", "This host cannot do that now. Its log has the cause.")
+        return ApiError(503, "unavailable", f"Cannot use {failure}. Free disk space, or try again.")
+    log.error("request failed", exc_info=failure)
+    return ApiError(500, "internal_error", "Ratchet itself failed on this request. Its log has the cause.")
+
+
+async def _error_page(visit: Visit, error: ApiError) -> Response:
+    try:
+        from ratchet.api.pages.render import render_error
+
+        return await render_error(visit, error)
+    except Exception:
+        log.exception("the error page failed; check RATCHET_DASHBOARD_DIST")
+        return PlainTextResponse(error.message, error.status)

@@ -1,0 +1,60 @@
+"""The page where an operator who is beyond loopback gives the token."""
+
+import re
+from urllib.parse import parse_qsl
+
+from starlette.responses import RedirectResponse, Response
+
+from ratchet.api.logins import COOKIE, LIFETIME_S
+from ratchet.api.pages.render import render
+from ratchet.api.replies import RefusalError
+from ratchet.api.route import Route, Visit
+from ratchet.api.site import site_of
+
+# A browser reads //host and /\host as another site, and drops tabs and line ends before it looks.
+_OWN_PATH = re.compile(r"/(?!/)[!-\[\]-~]{0,4096}")
+
+
+def _destination(given: str) -> str:
+    return given if _OWN_PATH.fullmatch(given) else "/"
+
+
+async def _form(visit: Visit) -> Response:
+    site, request = site_of(visit), visit.request
+    destination = _destination(request.query_params.get("next", ""))
+    if site.arrivals.is_local(request) or site.logins.is_logged_in(request, site.clock()):
+        return RedirectResponse(destination, 303)
+    site.logins.require_a_token_is_set()
+    return await render(visit, "login.html", destination=destination, problem=None)
+
+
+async def _log_in(visit: Visit) -> Response:
+    site = site_of(visit)
+    site.logins.require_a_token_is_set()
+    form = dict(parse_qsl(visit.body.decode("latin-1"), encoding="latin-1"))
+    destination = _destination(form.get("next", ""))
+    try:
+        cookie = site.logins.log_in(form.get("token", "").encode("latin-1"), visit.client, site.clock())
+    except RefusalError as error:
+        page = await render(
+            visit, "login.html", status=error.status, destination=destination, problem=error.message
+        )
+        page.headers.update(error.headers)
+        return page
+    response = RedirectResponse(destination, 303)
+    site.set_cookie(visit, response, COOKIE, cookie, LIFETIME_S)
+    return response
+
+
+async def _log_out(visit: Visit) -> Response:
+    site, response = site_of(visit), RedirectResponse("/login", 303)
+    site.logins.log_out(visit.request)
+    site.set_cookie(visit, response, COOKIE, "", 0)
+    return response
+
+
+ROUTES = [
+    Route("GET", "/login", _form, "audience"),
+    Route("POST", "/login", _log_in, "audience"),
+    Route("POST", "/logout", _log_out, "audience"),
+]

@@ -1,0 +1,80 @@
+"""The operator's token, and the browsers that have shown it."""
+
+import hashlib
+import hmac
+import secrets
+
+from pydantic import SecretStr
+from starlette.requests import Request
+
+from ratchet.api.limits import RateLimit
+from ratchet.api.replies import RefusalError, rate_limited
+from ratchet.store.recent import Recent
+from ratchet.wire.errors import ApiError
+
+COOKIE = "ratchet_operator"
+LIFETIME_S = 30 * 86400
+GUESSES_A_MINUTE = 5
+_LOGINS_KEPT = 1000
+
+
+def _digest(secret: bytes) -> bytes:
+    return hashlib.sha256(secret).digest()
+
+
+def _unauthorised(code: str, message: str) -> ApiError:
+    return RefusalError(401, code, message, {"www-authenticate": 'Bearer realm="Ratchet"'})
+
+
+class Logins:
+    """They are kept in memory, so that a restart, and with it a new token, ends them all."""
+
+    def __init__(self, token: SecretStr | None) -> None:
+        self._token = _digest(token.get_secret_value().encode(errors="surrogateescape")) if token else None
+        self._ends_at: Recent[bytes, float] = Recent(_LOGINS_KEPT)
+        self._guesses = RateLimit(GUESSES_A_MINUTE, 60)
+
+    def require_operator(self, request: Request, client: str, now: float) -> None:
+        self.require_a_token_is_set()
+        if self.is_logged_in(request, now):
+            return
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer":
+            message = "Log in at /login, or send RATCHET_OPERATOR_TOKEN as `Authorization: Bearer TOKEN`."
+            raise _unauthorised("login_required", message)
+        self._require_token(token.encode("latin-1"), client, now)
+
+    def require_a_token_is_set(self) -> bytes:
+        if self._token is None:
+            raise _unauthorised(
+                "operator_token_unset",
+                "This request came from beyond loopback, and no operator token is set. "
+                "Set RATCHET_OPERATOR_TOKEN to the output of `openssl rand -hex 32`, and restart Ratchet.",
+            )
+        return self._token
+
+    def is_logged_in(self, request: Request, now: float) -> bool:
+        return now < self._ends_at.get(_login_of(request), 0)
+
+    def log_in(self, token: bytes, client: str, now: float) -> str:
+        """Gives the cookie's value."""
+        self._require_token(token, client, now)
+        cookie = secrets.token_urlsafe(32)
+        self._ends_at.keep(_digest(cookie.encode()), now + LIFETIME_S)
+        return cookie
+
+    def log_out(self, request: Request) -> None:
+        self._ends_at.pop(_login_of(request), None)
+
+    def _require_token(self, given: bytes, client: str, now: float) -> None:
+        expected = self.require_a_token_is_set()
+        # Even the right token waits, or a guesser would lose nothing by going on.
+        if wait_s := self._guesses.wait_s(client, now):
+            raise rate_limited("wrong tokens", wait_s)
+        if not hmac.compare_digest(_digest(given.strip()), expected):
+            self._guesses.take(client, now)
+            raise _unauthorised("invalid_operator_token", "That is not the value of RATCHET_OPERATOR_TOKEN.")
+
+
+def _login_of(request: Request) -> bytes:
+    return _digest(request.cookies.get(COOKIE, "").encode())

@@ -1,0 +1,86 @@
+"""Reading a request's JSON and paging, and writing JSON replies."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from starlette.responses import Response
+
+from ratchet.api.route import Visit
+from ratchet.store.page import Page
+from ratchet.wire.errors import ApiError, bad_request
+from ratchet.wire.jsonio import Json, dumps, is_deeper_than, loads
+
+T = TypeVar("T")
+
+DEFAULT_LIMIT = 50
+MAX_LIMIT = 200
+MAX_PARAMETER = 1024
+_MAX_DEPTH = 32
+
+
+class RefusalError(ApiError):
+    """An error whose reply needs headers of its own."""
+
+    def __init__(self, status: int, code: str, message: str, headers: dict[str, str]) -> None:
+        super().__init__(status, code, message)
+        self.headers = headers
+
+
+class Paging(NamedTuple):
+    cursor: str | None
+    limit: int
+
+
+def rate_limited(what: str, wait_s: float) -> ApiError:
+    seconds = max(1, math.ceil(wait_s))
+    message = f"Too many {what} from this address. Try again in {seconds} s."
+    return RefusalError(429, "rate_limited", message, {"retry-after": str(seconds)})
+
+
+def not_found(what: str, given: str) -> ApiError:
+    return ApiError(404, "not_found", f"There is no {what} {given[:200]!r}.")
+
+
+def json_reply(value: Any, status: int = 200) -> Response:
+    return Response(dumps(value), status, media_type="application/json")
+
+
+def page_reply(page: Page[T], as_json: Callable[[T], Any] = lambda item: item) -> Response:
+    return json_reply({"items": [as_json(item) for item in page.items], "next_cursor": page.next_cursor})
+
+
+def json_body(visit: Visit) -> Json:
+    """No body at all counts as an empty object."""
+    try:
+        value = loads(visit.body) if visit.body.strip() else {}
+    except ValueError:
+        raise ApiError(400, "invalid_json", "The body is not JSON in UTF-8.") from None
+    if type(value) is not dict or is_deeper_than(value, _MAX_DEPTH):
+        message = f"The body must be a JSON object, nested at most {_MAX_DEPTH} deep."
+        raise ApiError(400, "invalid_request", message)
+    return value
+
+
+def query(visit: Visit, name: str) -> str | None:
+    """An empty parameter counts as absent."""
+    value = visit.request.query_params.get(name)
+    if value and len(value) > MAX_PARAMETER:
+        raise bad_request(name, f"at most {MAX_PARAMETER} characters")
+    return value or None
+
+
+def whole_number(text: str) -> int | None:
+    return int(text) if text.isascii() and text.isdigit() and len(text) <= 18 else None
+
+
+def paging(visit: Visit, default_limit: int = DEFAULT_LIMIT) -> Paging:
+    given = query(visit, "limit")
+    limit = whole_number(given) if given else default_limit
+    if not limit or limit > MAX_LIMIT:
+        raise bad_request("limit", f"a whole number from 1 to {MAX_LIMIT}")
+    return Paging(query(visit, "cursor"), limit)
+
+
+def bad_cursor() -> ApiError:
+    return bad_request("cursor", "a `next_cursor` that this list gave")

@@ -1,0 +1,93 @@
+"""What all the requests to one server share, and who among them may use which route."""
+
+from collections.abc import Callable
+from typing import cast
+
+from starlette.responses import Response
+
+from ratchet.api.arrival import Arrivals, origin_of
+from ratchet.api.backend import Backend
+from ratchet.api.hub import Hub
+from ratchet.api.limits import RateLimit
+from ratchet.api.logins import Logins
+from ratchet.api.public_mode import (
+    ACTIONS_A_MINUTE,
+    SHORTEST_SECRET,
+    TOKEN_HEADER,
+    action_token,
+    is_action_token,
+    require_fit_to_be_public,
+)
+from ratchet.api.replies import rate_limited
+from ratchet.api.route import Route, Visit
+from ratchet.proxy.access import is_loopback
+from ratchet.wire.errors import ApiError
+
+Clock = Callable[[], float]
+
+SCOPE_KEY = "ratchet.site"
+
+
+class Site:
+    def __init__(self, backend: Backend, clock: Clock) -> None:
+        self._settings = settings = backend.config.settings
+        if settings.ratchet_public_mode:
+            require_fit_to_be_public(settings)
+        self.clock = clock
+        self.arrivals = Arrivals(settings)
+        self.logins = Logins(settings.ratchet_operator_token)
+        self.hub = Hub(backend)
+        self._actions = RateLimit(ACTIONS_A_MINUTE, 60)
+
+    @property
+    def action_token(self) -> str:
+        return action_token(self._settings, self.clock())
+
+    def warnings(self) -> list[str]:
+        """Settings that are allowed, but are unlikely to do what was meant."""
+        settings, warnings = self._settings, []
+        token, public = settings.ratchet_operator_token, origin_of(settings.ratchet_public_url)
+        has_name = bool(public and not is_loopback(public.host))
+        is_exposed = not is_loopback(settings.ratchet_dashboard_host)
+        if not has_name and (settings.ratchet_public_mode or is_exposed):
+            warnings.append(
+                "the dashboard answers only as localhost; for another name, set RATCHET_PUBLIC_URL"
+            )
+        if not settings.ratchet_public_mode and not token and (has_name or is_exposed):
+            warnings.append("nobody can log in from another machine until RATCHET_OPERATOR_TOKEN is set")
+        if token and len(token.get_secret_value()) < SHORTEST_SECRET:
+            warnings.append("RATCHET_OPERATOR_TOKEN is short enough to guess; use `openssl rand -hex 32`")
+        return warnings
+
+    def count_action(self, visit: Visit) -> None:
+        """It comes before anything can refuse the action, so that refused ones count too."""
+        now = self.clock()
+        if visit.is_public and _is_action(visit) and not self._actions.take(visit.client, now):
+            raise rate_limited("actions", self._actions.wait_s(visit.client, now))
+
+    def admit(self, visit: Visit, route: Route) -> None:
+        if visit.is_public:
+            self._admit_visitor(visit, route)
+        elif route.audience not in ("open", "audience") and not self.arrivals.is_local(visit.request):
+            self.logins.require_operator(visit.request, visit.client, self.clock())
+
+    def _admit_visitor(self, visit: Visit, route: Route) -> None:
+        if route.audience not in ("public", "open"):
+            raise ApiError(403, "not_public", "This is a public demo, where that is switched off.")
+        given = visit.request.headers.get(TOKEN_HEADER, "")
+        if _is_action(visit) and not is_action_token(self._settings, given, self.clock()):
+            message = f"Send today's `action_token` from /api/v1/meta as {TOKEN_HEADER}, or reload the page."
+            raise ApiError(403, "invalid_action_token", message)
+
+    def set_cookie(self, visit: Visit, response: Response, name: str, value: str, lifetime_s: int) -> None:
+        # Lax, so that a link in a notification opens the page that it names.
+        secure = self.arrivals.is_https(visit.request)
+        response.set_cookie(name, value, lifetime_s, secure=secure, httponly=True, samesite="lax")
+
+
+def site_of(visit: Visit) -> Site:
+    return cast(Site, visit.request.scope[SCOPE_KEY])
+
+
+def _is_action(visit: Visit) -> bool:
+    return visit.request.method not in ("GET", "HEAD")

@@ -1,0 +1,99 @@
+"""Hands the API its parts. Each is imported and opened when it is first asked for."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import sys
+import time
+from typing import TYPE_CHECKING
+
+from ratchet.config.load import Config
+from ratchet.control.health import Check
+from ratchet.daemon.services import Services
+from ratchet.ledger.ledger import Ledger
+from ratchet.wire.jsonio import loads
+
+if TYPE_CHECKING:
+    from ratchet.arena.battle.battles import Battles
+    from ratchet.control.desk import Desk
+    from ratchet.control.simulate.simulations import Simulations
+    from ratchet.traces.golden import Golden
+    from ratchet.traces.store import Traces
+
+_HEALTH_KEPT_S = 10
+_HEALTH_WAIT_S = 120
+
+
+class ServedBackend:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._examining = asyncio.Lock()
+        self._health: list[Check] = []
+        self._health_until = 0.0
+
+    @property
+    def config(self) -> Config:
+        return self._services.config
+
+    async def ledger(self) -> Ledger:
+        return await self._services.ledger()
+
+    async def traces(self) -> Traces:
+        return await self._services.traces()
+
+    async def desk(self) -> Desk:
+        from ratchet.daemon.guarding import open_desk
+
+        return await open_desk(self._services)
+
+    async def simulations(self) -> Simulations:
+        from ratchet.daemon.simulating import open_simulations
+
+        return await open_simulations(self._services)
+
+    async def battles(self) -> Battles:
+        from ratchet.daemon.battling import open_battles
+
+        return await open_battles(self._services)
+
+    async def bless(self, run_id: str) -> Golden:
+        from ratchet.daemon.blessing import bless_project
+
+        return (await bless_project(self._services, [run_id])).goldens[0]
+
+    async def health(self) -> list[Check]:
+        async with self._examining:
+            if time.monotonic() >= self._health_until:
+                self._health = await _doctor(self.config)
+                self._health_until = time.monotonic() + _HEALTH_KEPT_S
+        return self._health
+
+
+async def _doctor(config: Config) -> list[Check]:
+    """In a child, since its checks run git, start workers and read every golden, and would stall calls."""
+    # The child must see the settings that this server started with, whatever .env says by now.
+    ours = {name.upper() for name, _ in config.settings} | config.secret_names
+    given = {name: variable.value for name, variable in config.variables.items() if name in ours}
+    if path := config.settings.ratchet_config:
+        given["RATCHET_CONFIG"] = str(path)
+    child = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-P", "-m", "ratchet", "doctor", "--json"),
+        cwd=config.root,
+        env={**os.environ, **given},
+        stdin=asyncio.subprocess.DEVNULL,
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.PIPE,
+    )
+    try:
+        out, err = await asyncio.wait_for(child.communicate(), _HEALTH_WAIT_S)
+        return [Check(each["name"], each["status"], each["detail"]) for each in loads(out)["checks"]]
+    except TimeoutError:
+        cause = f"It did not finish in {_HEALTH_WAIT_S} s."
+    except ValueError:
+        cause = err.decode(errors="replace").strip().rpartition("\n")[2]
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            child.terminate()
+    return [Check("doctor", "fail", f"{cause} Run `ratchet doctor` to see more.")]

@@ -1,0 +1,69 @@
+"""What `ratchet serve` does between requests. None of it may take the proxy down."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+
+import structlog
+
+from ratchet.config.errors import UserError
+from ratchet.daemon.services import Services
+from ratchet.daemon.upkeep import apply_retention
+from ratchet.store.database import StoreError
+
+FIRST_RETRY_S = 2.0
+_LAST_RETRY_S = 300.0
+_UPKEEP_EVERY_S = 3600
+
+log = structlog.get_logger()
+
+Work = Callable[[Services], Awaitable[None]]
+
+
+def start_background_work(services: Services) -> list[asyncio.Task[None]]:
+    works: dict[str, Work] = {"upkeep": _keep_up, "the notifier": _notify}
+    if not services.settings.ratchet_public_mode:
+        works["the guard"] = _guard
+    return [asyncio.create_task(supervise(name, work, services)) for name, work in works.items()]
+
+
+async def supervise(name: str, work: Work, services: Services) -> None:
+    """Starts it again after each failure, ever more slowly. Work that returns has nothing to do."""
+    delay = FIRST_RETRY_S
+    while True:
+        began = time.monotonic()
+        try:
+            return await work(services)
+        except Exception as error:
+            if time.monotonic() - began > _LAST_RETRY_S:
+                delay = FIRST_RETRY_S
+            log.warning(
+                f"{name} has stopped and will be tried again; the proxy is still up",
+                cause=error,
+                retry_in_s=delay,
+                exc_info=not isinstance(error, UserError | StoreError),
+            )
+        # A failure in its clean-up has taken the place of the cancellation.
+        if (task := asyncio.current_task()) and task.cancelling():
+            return None
+        await asyncio.sleep(delay)
+        delay = min(2 * delay, _LAST_RETRY_S)
+
+
+async def _guard(services: Services) -> None:
+    from ratchet.daemon.guarding import guard_forever
+
+    await guard_forever(services)
+
+
+async def _notify(services: Services) -> None:
+    from ratchet.daemon.notifying import notify_forever
+
+    await notify_forever(services)
+
+
+async def _keep_up(services: Services) -> None:
+    while True:
+        await apply_retention(services)
+        await (await services.ledger()).sweep()
+        await asyncio.sleep(_UPKEEP_EVERY_S)

@@ -1,0 +1,81 @@
+"""The real dashboard and API in this process, on a real socket."""
+
+import asyncio
+import contextlib
+import threading
+import time
+from concurrent.futures import Future
+
+import httpx
+
+from ratchet.api.app import create_app
+from ratchet.daemon.backend import ServedBackend
+from ratchet.daemon.http_server import listen, serving
+
+# The least that public mode starts with. The sandbox is not opened until something is replayed.
+PUBLIC = {
+    "RATCHET_PUBLIC_MODE": "true",
+    "RATCHET_ACTION_TOKEN_SECRET": "a-secret-for-the-tests-only",
+    "RATCHET_SANDBOX": "bwrap",
+}
+
+
+class Clock:
+    def __init__(self, now=1_800_000_000.0):
+        self.now = now
+
+    def __call__(self):
+        return self.now
+
+
+def client_of(url, **options):
+    """With cookies of its own, like another person's browser."""
+    return httpx.AsyncClient(base_url=url, timeout=60, verify=False, trust_env=False, **options)
+
+
+@contextlib.asynccontextmanager
+async def open_api(project, *, clock=time.time, backend=ServedBackend, **env):
+    """An httpx client with `url`, `services` and `app` set on it. `backend` is called with the services."""
+    with listen("127.0.0.1", 0, "") as listener:
+        port = listener.getsockname()[1]
+        url = f"http://127.0.0.1:{port}"
+        async with project.services(**{"RATCHET_DASHBOARD_PORT": str(port)} | env) as services:
+            app = create_app(backend(services), clock)
+            async with serving(app, listener, grace_s=5), client_of(url) as client:
+                client.url, client.services, client.app = url, services, app
+                yield client
+
+
+class ApiThread:
+    def __init__(self, client, loop):
+        self.url, self.services, self.app = client.url, client.services, client.app
+        self._loop = loop
+
+    def run(self, coroutine):
+        """Awaits it on the server's loop, where `services` may be used."""
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+
+
+@contextlib.contextmanager
+def api_in_thread(project, **options):
+    """For tests that are not async, such as Playwright's. Options are those of `open_api`."""
+    started, stop, ended = Future(), Future(), Future()
+
+    async def serve():
+        async with open_api(project, **options) as client:
+            started.set_result(ApiThread(client, asyncio.get_running_loop()))
+            await asyncio.wrap_future(stop)
+
+    def run():
+        try:
+            ended.set_result(asyncio.run(serve()))
+        except BaseException as error:
+            (ended if started.done() else started).set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    server = started.result()
+    try:
+        yield server
+    finally:
+        stop.set_result(None)
+        ended.result()
