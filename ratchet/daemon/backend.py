@@ -10,7 +10,6 @@ import time
 from typing import TYPE_CHECKING
 
 from ratchet.config.load import Config
-from ratchet.control.health import Check
 from ratchet.daemon.services import Services
 from ratchet.ledger.ledger import Ledger
 from ratchet.wire.jsonio import loads
@@ -18,6 +17,7 @@ from ratchet.wire.jsonio import loads
 if TYPE_CHECKING:
     from ratchet.arena.battle.battles import Battles
     from ratchet.control.desk import Desk
+    from ratchet.control.health import Check
     from ratchet.control.simulate.simulations import Simulations
     from ratchet.traces.golden import Golden
     from ratchet.traces.store import Traces
@@ -73,6 +73,8 @@ class ServedBackend:
 
 async def _doctor(config: Config) -> list[Check]:
     """In a child, since its checks run git, start workers and read every golden, and would stall calls."""
+    from ratchet.control.health import Check
+
     # The child must see the settings that this server started with, whatever .env says by now.
     ours = {name.upper() for name, _ in config.settings} | config.secret_names
     given = {name: variable.value for name, variable in config.variables.items() if name in ours}
