@@ -25,17 +25,9 @@ _GOLDENS_DETAILED = 5
 
 
 def _golden_json(golden: Golden) -> dict[str, Any]:
-    import msgspec
+    from ratchet.control.views.goldens import golden_json
 
-    return {
-        "id": golden.id,
-        "task": golden.task,
-        "model": golden.setup.model,
-        "simulated": golden.simulated,
-        "skills": sorted(golden.slots.used_skills),
-        "slots": golden.slots.describe(),
-        "criteria": msgspec.to_builtins(golden.criteria),
-    }
+    return golden_json(golden)
 
 
 def _print_golden(golden: Golden) -> None:
@@ -192,13 +184,14 @@ def import_(
 @goldens_app.command()
 def remove(ids: Annotated[list[str], typer.Argument(metavar="ID...")], as_json: AsJson = False) -> None:
     """Remove goldens, and their exported files. Their runs stay."""
+    from ratchet.control.views.goldens import remove_goldens
 
-    async def work(services: Services) -> tuple[list[str], list[Path]]:
+    async def work(services: Services) -> dict[str, Any]:
         library = await _library(services)
-        chosen = [golden.id for golden in await library.choose(ids)]
-        return chosen, await library.remove(chosen)
+        return await remove_goldens(library, [golden.id for golden in await library.choose(ids)])
 
-    removed, files = with_services(work)
+    gone = with_services(work)
     if as_json:
-        return print_json({"removed": removed, "files": [str(path) for path in files]})
-    return say(f"Removed {count_of(len(removed), 'golden')} and {count_of(len(files), 'exported file')}.")
+        return print_json(gone)
+    goldens, files = count_of(len(gone["removed"]), "golden"), count_of(len(gone["files"]), "exported file")
+    return say(f"Removed {goldens} and {files}.")

@@ -5,19 +5,18 @@ from __future__ import annotations
 import textwrap
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ratchet.cli.output import SIMULATED, AsJson, local_time, print_json, say, table
 from ratchet.cli.running import with_services
-from ratchet.config.money import dollars, usd_text
-from ratchet.config.text import count_of, iso_time, shortened
+from ratchet.config.money import dollars
+from ratchet.config.text import count_of, shortened
 
 if TYPE_CHECKING:
+    from ratchet.control.views.runs import RunDetail, RunDiff, RunRow
     from ratchet.daemon.services import Services
-    from ratchet.gate.bless import SkillFinder
-    from ratchet.traces.runs import Run
     from ratchet.wire.conversation import Message
 
 app = typer.Typer(name="runs", no_args_is_help=True, help="Recorded runs: the calls of one task each.")
@@ -27,57 +26,37 @@ _RUNS_SHOWN = 30
 _CHARS_SHOWN = 1500
 
 
-def _run_json(run: Run, finder: SkillFinder) -> dict[str, Any]:
-    from ratchet.traces.runs import task_of
-
-    summary, setup = run.summary, run.conversation.setup
-    return {
-        "id": summary.id,
-        "task": shortened(task_of(run.conversation), 500),
-        "calls": summary.calls,
-        "usd": usd_text(summary.cost),
-        "skills": sorted(finder.slots(run.conversation).used_skills),
-        "model": setup.model,
-        "dialect": setup.dialect,
-        "started_at": iso_time(summary.started_at),
-        "simulated": summary.simulated,
-        "blessed": summary.blessed,
-        "command": summary.command,
-    }
-
-
 @app.command("list")
 def list_(
     limit: Annotated[
         int | None, typer.Option(min=1, max=10**9, help=f"Default: {_RUNS_SHOWN}, or all with --json.")
     ] = None,
+    search: Annotated[
+        str, typer.Option(metavar="WORDS", help="Only runs with all of these in their task or id.")
+    ] = "",
     as_json: AsJson = False,
 ) -> None:
     """List runs, newest first."""
-    from ratchet.gate.bless import SkillFinder
-    from ratchet.traces.runs import list_runs, load_run
+    from ratchet.control.views.runs import RunFilter, run_json, runs_page
+    from ratchet.traces.runs import list_runs
+
+    wanted = RunFilter(search=search)
 
     async def work(services: Services) -> None:
-        traces, finder = await services.traces(), SkillFinder.lenient(services.config)
-        summaries = await list_runs(traces, limit=limit or (None if as_json else _RUNS_SHOWN))
-        runs = [_run_json(await load_run(traces, summary.id), finder) for summary in summaries]
+        traces, most = await services.traces(), limit or (10**9 if as_json else _RUNS_SHOWN)
+        runs = (await runs_page(services.config, traces, None, most, wanted)).items
         if as_json:
-            return print_json(runs)
+            return print_json([run_json(run) for run in runs])
+        if not runs and search:
+            return say("No run has all of those words in its task or id.")
         if not runs:
             return say("No runs yet. Record one with: ratchet record -- <the command that runs your agent>")
         rows = [
-            [
-                s.id,
-                local_time(s.started_at),
-                s.calls,
-                dollars(s.cost),
-                ", ".join(run["skills"]) or "-",
-                _title(run),
-            ]
-            for s, run in zip(summaries, runs, strict=True)
+            [r.id, local_time(r.started_at), r.calls, dollars(r.cost), ", ".join(r.skills) or "-", _title(r)]
+            for r in runs
         ]
         table(["Run", "Started", "Calls", "Cost", "Skills", "Task"], rows)
-        for command, count in Counter(s.command for s in summaries if s.command).items():
+        for command, count in Counter(run.command for run in runs if run.command).items():
             if count > 1:
                 group = await list_runs(traces, command=command)
                 total = dollars(sum(summary.cost for summary in group))
@@ -89,9 +68,9 @@ def list_(
     with_services(work)
 
 
-def _title(run: dict[str, Any]) -> str:
-    marks = ["[golden]"] * run["blessed"] + [SIMULATED] * run["simulated"]
-    return " ".join([*marks, shortened(run["task"], 60)])
+def _title(run: RunRow) -> str:
+    marks = ["[golden]"] * run.blessed + [SIMULATED] * run.simulated
+    return " ".join([*marks, shortened(run.task, 60)])
 
 
 @app.command()
@@ -102,26 +81,17 @@ def show(
 ) -> None:
     """Show one run, through its final reply."""
     from ratchet.compare.turns import user_turns
-    from ratchet.gate.bless import SkillFinder
-    from ratchet.traces.runs import load_run
-    from ratchet.wire.chat.history import portable_message
+    from ratchet.control.views.runs import run_detail, run_detail_json
 
-    async def work(services: Services) -> tuple[Run, dict[str, Any]]:
-        run = await load_run(await services.traces(), run_id)
-        return run, _run_json(run, SkillFinder.lenient(services.config))
+    async def work(services: Services) -> RunDetail:
+        return await run_detail(services.config, await services.traces(), run_id, exact=False)
 
-    run, fields = with_services(work)
-    messages = run.conversation.messages
+    run = with_services(work)
     if as_json:
-        calls = [
-            {"at": iso_time(c.at), "model": c.model, "status": c.status, "usd": usd_text(c.cost)}
-            | {"input_tokens": c.input_tokens, "output_tokens": c.output_tokens}
-            for c in run.calls
-        ]
-        shown = [portable_message(message) for message in messages]
-        return print_json(fields | {"partial": run.partial, "call_log": calls, "messages": shown})
-    facts = [fields["model"], count_of(fields["calls"], "call"), dollars(run.summary.cost), *fields["skills"]]
-    say(f"{run.summary.id}: {', '.join(facts)}{f' {SIMULATED}' if run.summary.simulated else ''}", bold=True)
+        return print_json(run_detail_json(run))
+    row, messages = run.row, run.messages
+    facts = [row.model, count_of(row.calls, "call"), dollars(row.cost), *row.skills]
+    say(f"{row.id}: {', '.join(facts)}{f' {SIMULATED}' if row.simulated else ''}", bold=True)
     if run.partial:
         say("Part of its history was held by the provider or has been purged, and is not shown.")
     turn_at = {turn.start - 1: number for number, turn in enumerate(user_turns(messages), 1)}
@@ -149,31 +119,19 @@ def diff(
     as_json: AsJson = False,
 ) -> None:
     """Show the findings between two runs. No model is asked."""
-    from ratchet.compare.runs import compare_runs
-    from ratchet.compare.tool_classes import ToolClasses
-    from ratchet.gate.report.as_json import finding_json
-    from ratchet.traces.runs import load_run
+    from ratchet.control.views.runs import run_diff, run_diff_json
 
-    async def work(services: Services) -> None:
-        traces = await services.traces()
-        a, b = await load_run(traces, first), await load_run(traces, second)
-        classes = ToolClasses(
-            services.config.file.tools, a.conversation.setup.tools + b.conversation.setup.tools
-        )
-        findings = compare_runs(a.conversation.messages, b.conversation.messages, classes)
-        simulated = a.summary.simulated or b.summary.simulated
-        if as_json:
-            listed = [finding_json(finding) for finding in findings]
-            return print_json(
-                {"a": a.summary.id, "b": b.summary.id, "simulated": simulated, "findings": listed}
-            )
-        mark = f" {SIMULATED}" if simulated else ""
-        say(f"{count_of(len(findings), 'finding')} from {a.summary.id} to {b.summary.id}{mark}", bold=True)
-        for finding in findings:
-            say(f"  {finding.severity}  {finding.summary}")
-        return None
+    async def work(services: Services) -> RunDiff:
+        return await run_diff(services.config, await services.traces(), first, second, exact=False)
 
-    with_services(work)
+    found = with_services(work)
+    if as_json:
+        return print_json(run_diff_json(found))
+    mark = f" {SIMULATED}" if found.simulated else ""
+    say(f"{count_of(len(found.findings), 'finding')} from {found.a} to {found.b}{mark}", bold=True)
+    for finding in found.findings:
+        say(f"  {finding.severity}  {finding.summary}")
+    return None
 
 
 @app.command("import")

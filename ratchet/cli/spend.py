@@ -4,20 +4,19 @@ from __future__ import annotations
 
 from datetime import datetime
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ratchet.cli.arguments import moment
 from ratchet.cli.output import SIMULATED, AsJson, note, print_json, say, table
 from ratchet.cli.running import with_services
-from ratchet.config.money import dollars, usd_text
-from ratchet.config.text import iso_time
+from ratchet.config.money import dollars
 
 if TYPE_CHECKING:
     from ratchet.daemon.services import Services
     from ratchet.ledger.ledger import Ledger
-    from ratchet.ledger.report import Grouping, Spender, Today
+    from ratchet.ledger.report import Spender, Today
     from ratchet.ledger.totals import Total
 
 app = typer.Typer()
@@ -41,22 +40,16 @@ def spend(
     as_json: AsJson = False,
 ) -> None:
     """Show spend against the caps. Simulated money is kept apart."""
-    from ratchet.ledger import report
-
-    grouping: Grouping | None = by.value if by else None if since is None else "purpose"
+    from ratchet.control.views import spend as views
 
     async def work(services: Services) -> None:
         ledger = await project_ledger(services)
-        caps, now = ledger.caps, ledger.clock()
-        start = moment(str(caps.day_of(now)) if since is None else since, "--since", now, caps.zone)
-        books = []
-        for simulated in (False, True):
-            rows = await report.spenders(ledger, grouping, start, simulated=simulated) if grouping else None
-            books.append((await report.today(ledger, simulated=simulated), rows))
-        real, unreal = books
+        caps = ledger.caps
+        given = None if since is None else moment(since, "--since", ledger.clock(), caps.zone)
+        found = await views.spend(ledger, by.value if by else None, given)
         if as_json:
-            window = {"by": grouping, "since": iso_time(int(start * 1000))} if grouping else {}
-            return print_json(_book_json(*real) | window | {"simulated": _book_json(*unreal)})
+            return print_json(views.spend_json(found))
+        real, unreal, grouping, start = found
         span = (
             "today" if since is None else f"since {datetime.fromtimestamp(start, caps.zone):%Y-%m-%d %H:%M}"
         )
@@ -79,33 +72,6 @@ async def project_ledger(services: Services) -> Ledger:
     if is_new:
         note(f"Started a new ledger in {folder}. If you meant another, run this in that project's folder.")
     return ledger
-
-
-def _total_json(total: Total) -> dict[str, str]:
-    amounts = {"usd": total.settled, "settled_usd": total.settled - total.estimated}
-    amounts |= {"estimated_usd": total.estimated, "reserved_usd": total.reserved}
-    return {name: usd_text(amount) for name, amount in amounts.items()}
-
-
-def _book_json(today: Today, rows: list[Spender] | None) -> dict[str, Any]:
-    daily = today.caps[0]
-    book = {
-        "day": str(today.day),
-        "today_usd": usd_text(daily.total.settled),
-        "reserved_usd": usd_text(daily.total.reserved),
-        "estimated_usd": usd_text(daily.total.estimated),
-        "replay_usd": usd_text(today.replays),
-        "daily_cap_usd": usd_text(daily.cap),
-        "by_purpose": {purpose: usd_text(amount) for purpose, amount in today.by_purpose.items()},
-        "caps": [
-            {"name": use.name, "cap_usd": usd_text(use.cap), "raised_usd": usd_text(use.raised)}
-            | _total_json(use.total)
-            | {"left_usd": usd_text(use.left), "resets_at": use.resets.isoformat() if use.resets else None}
-            for use in today.caps
-        ],
-    }
-    listed = [{"name": row.name, "calls": row.calls, **_total_json(row.total)} for row in rows or ()]
-    return book if rows is None else book | {"rows": listed}
 
 
 def _amounts(total: Total) -> list[str]:

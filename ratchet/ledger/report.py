@@ -1,11 +1,12 @@
 """Spend as people read it, from the same totals and charges that enforce the caps."""
 
 import sqlite3
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from typing import Literal, NamedTuple
 
 from ratchet.config.purposes import PURPOSES, Purpose
 from ratchet.ledger.caps import REPLAYS, Limit, account, key_limits
+from ratchet.ledger.days import LAST_ROLLED_UP, roll_up
 from ratchet.ledger.keys import key_records
 from ratchet.ledger.ledger import Ledger
 from ratchet.ledger.totals import Total, Totals, raises_on
@@ -78,16 +79,41 @@ async def today(ledger: Ledger, *, simulated: bool = False) -> Today:
 
 async def spenders(ledger: Ledger, by: Grouping, since: float, *, simulated: bool = False) -> list[Spender]:
     """Dearest first. A call counts at the time of its admission."""
-    column, where = _COLUMN[by], "WHERE at >= :since AND simulated = :simulated"
-    query = f"""
-        SELECT name, sum(calls), sum(settled), sum(reserved), sum(estimated) FROM (
-            SELECT {column} AS name, basis != 'correction' AS calls, amount AS settled, 0 AS reserved,
-                estimated FROM charges {where}
-            UNION ALL SELECT {column}, 1, 0, amount, 0 FROM reservations {where}
-        ) GROUP BY name ORDER BY sum(settled) + sum(reserved) DESC, name
-    """
-    values = {"since": int(since * 1000), "simulated": simulated}
-    rows = await ledger.db.read(lambda db: db.execute(query, values).fetchall())
+    column, caps = _COLUMN[by], ledger.caps
+    # Whole days come from their sums, which do not tell runs apart.
+    whole_from = caps.day_of(since - 0.001) + timedelta(days=1)
+    charges = f"""SELECT {column} AS name, basis != 'correction' AS calls, amount AS settled, 0 AS reserved,
+        estimated FROM charges"""
+    parts = [f"{charges} WHERE at >= :since AND simulated = :simulated"]
+    if by != "run":
+        await roll_up(ledger)
+        parts = [
+            f"{parts[0]} AND at < :whole_at",
+            f"{charges} WHERE id > {LAST_ROLLED_UP} AND +at >= :whole_at AND simulated = :simulated",
+            f"""SELECT nullif({column}, ''), calls, amount, 0, estimated FROM days
+                WHERE zone = :zone AND day >= :whole_from AND simulated = :simulated""",
+        ]
+    parts += [
+        f"SELECT {column}, 1, 0, amount, 0 FROM reservations WHERE at >= :since AND simulated = :simulated"
+    ]
+    query = f"""SELECT name, sum(calls), sum(settled), sum(reserved), sum(estimated)
+        FROM ({" UNION ALL ".join(parts)}) GROUP BY name ORDER BY sum(settled) + sum(reserved) DESC, name"""
+    values = {"since": int(since * 1000), "simulated": simulated, "zone": caps.zone.key}
+    values |= {"whole_from": str(whole_from), "whole_at": int(caps.start_of(whole_from).timestamp() * 1000)}
+
+    def read(db: sqlite3.Connection) -> list[Spender]:
+        return [Spender(name, calls, Total(*amounts)) for name, calls, *amounts in db.execute(query, values)]
+
+    return await ledger.db.scan(read)
+
+
+async def dearest_runs(ledger: Ledger, since: float, limit: int, *, simulated: bool) -> list[Spender]:
+    query = """SELECT run_id, count(*), sum(amount), 0, sum(estimated) FROM charges
+        WHERE at >= ? AND simulated = ? AND run_id IS NOT NULL AND NOT replay
+        GROUP BY run_id HAVING sum(amount) > 0 ORDER BY sum(amount) DESC, run_id LIMIT ?"""
+    rows = await ledger.db.scan(
+        lambda db: db.execute(query, (int(since * 1000), simulated, limit)).fetchall()
+    )
     return [Spender(name, calls, Total(*amounts)) for name, calls, *amounts in rows]
 
 

@@ -1,4 +1,4 @@
-"""One SQLite file in WAL mode: one connection writes, another reads."""
+"""One SQLite file in WAL mode: one connection writes, another reads, and a third takes the long reads."""
 
 import asyncio
 import contextlib
@@ -40,6 +40,8 @@ class Database:
         self._busy_timeout_s = busy_timeout_s
         self._writer = _Connection(self._connect, 64)
         self._reader = _Connection(self._connect, 64)
+        self._scanner: _Connection | None = None
+        self._opening_scanner = asyncio.Lock()
 
     @classmethod
     async def open(
@@ -106,6 +108,14 @@ class Database:
         """Runs `work` on one snapshot. It never waits for a writer."""
         return await self._run(self._reader, lambda db: _transaction(db, "BEGIN", work))
 
+    async def scan(self, work: Work[T]) -> T:
+        """A read for reports. It has a connection of its own, so that the proxy's reads never wait for it."""
+        async with self._opening_scanner:
+            if self._scanner is None:
+                self._scanner = await _Connection(self._connect, 64)  # type: ignore[assignment]
+        assert self._scanner
+        return await self._run(self._scanner, lambda db: _transaction(db, "BEGIN", work))
+
     async def maintain(self, script: str) -> None:
         """Runs statements that cannot be inside a transaction."""
         await self._change(lambda db: db.executescript(script).close())
@@ -138,6 +148,11 @@ class Database:
         await asyncio.shield(self._close())
 
     async def _close(self) -> None:
+        async with self._opening_scanner:
+            # Never started, so that a late scan fails instead of leaving a thread behind.
+            scanner, self._scanner = self._scanner, _Connection(self._connect, 64)
+        if scanner:
+            await scanner.close()
         await self._reader.close()
         await self._writer.close()
 

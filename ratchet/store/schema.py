@@ -46,6 +46,15 @@ LEDGER_MIGRATIONS = (
     """
     -- One row of filler, rewritten to learn whether the disk has room.
     CREATE TABLE probe (id INTEGER PRIMARY KEY, filler BLOB NOT NULL);
+
+    -- Charges up to `last_charge`, summed by the days of a time zone. Reports fill these; calls never do.
+    CREATE TABLE rolled_up (zone TEXT PRIMARY KEY, last_charge INTEGER NOT NULL) WITHOUT ROWID;
+    CREATE TABLE days (
+        zone TEXT NOT NULL, day TEXT NOT NULL, simulated INTEGER NOT NULL, purpose TEXT NOT NULL,
+        replay INTEGER NOT NULL, model TEXT NOT NULL, key_name TEXT NOT NULL, calls INTEGER NOT NULL,
+        amount INTEGER NOT NULL, estimated INTEGER NOT NULL, input_tokens INTEGER NOT NULL,
+        output_tokens INTEGER NOT NULL, PRIMARY KEY (zone, day, simulated, purpose, replay, model, key_name)
+    ) WITHOUT ROWID;
     """,
 )
 
@@ -58,9 +67,38 @@ TRACES_MIGRATIONS = (
     CREATE TABLE runs (
         id TEXT NOT NULL UNIQUE, started_at INTEGER NOT NULL, updated_at INTEGER NOT NULL,
         calls INTEGER NOT NULL, cost INTEGER NOT NULL, simulated INTEGER NOT NULL, command TEXT,
-        tip INTEGER NOT NULL, length INTEGER NOT NULL
+        tip INTEGER NOT NULL, length INTEGER NOT NULL, number INTEGER PRIMARY KEY
     );
     CREATE INDEX runs_by_time ON runs (started_at);
+
+    -- What search and filters read. It is filled in order of `number`, well after a run is recorded.
+    CREATE TABLE run_index (
+        number INTEGER PRIMARY KEY, stale INTEGER NOT NULL, model TEXT NOT NULL, simulated INTEGER NOT NULL,
+        command TEXT, words TEXT NOT NULL
+    );
+    CREATE INDEX run_index_stale ON run_index (number) WHERE stale;
+    CREATE INDEX run_index_by_model ON run_index (model);
+    CREATE INDEX run_index_by_simulated ON run_index (simulated);
+    CREATE INDEX run_index_by_command ON run_index (command) WHERE command IS NOT NULL;
+    CREATE VIRTUAL TABLE run_words USING fts5 (
+        words, content = run_index, content_rowid = number, tokenize = 'trigram case_sensitive 1',
+        detail = none, columnsize = 0
+    );
+    CREATE TRIGGER words_added AFTER INSERT ON run_index BEGIN
+        INSERT INTO run_words (rowid, words) VALUES (new.number, new.words);
+    END;
+    CREATE TRIGGER words_removed AFTER DELETE ON run_index BEGIN
+        INSERT INTO run_words (run_words, rowid, words) VALUES ('delete', old.number, old.words);
+    END;
+    -- A run's line in a list, encrypted, so that a list need not read whole conversations.
+    CREATE TABLE run_cards (number INTEGER PRIMARY KEY, card BLOB NOT NULL);
+    CREATE TRIGGER run_went_on AFTER UPDATE ON runs BEGIN
+        UPDATE run_index SET stale = TRUE WHERE number = new.number AND NOT stale;
+    END;
+    CREATE TRIGGER run_removed AFTER DELETE ON runs BEGIN
+        DELETE FROM run_index WHERE number = old.number;
+        DELETE FROM run_cards WHERE number = old.number;
+    END;
 
     -- A call's conversation is its parent's first `start` messages, then those in its own `content`.
     CREATE TABLE calls (
@@ -79,7 +117,10 @@ TRACES_MIGRATIONS = (
     CREATE TABLE shared_uses (run_id TEXT NOT NULL, digest TEXT NOT NULL, PRIMARY KEY (run_id, digest))
         WITHOUT ROWID;
 
-    CREATE TABLE goldens (id TEXT PRIMARY KEY, at INTEGER NOT NULL, content BLOB NOT NULL, originals BLOB);
+    CREATE TABLE goldens (
+        id TEXT PRIMARY KEY, at INTEGER NOT NULL, revision INTEGER NOT NULL DEFAULT 0, content BLOB NOT NULL,
+        originals BLOB
+    );
     -- `outward` is the verdict alone, with stand-ins. `content` also has the replays that a re-bless takes.
     CREATE TABLE verdicts (
         number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, at INTEGER NOT NULL,

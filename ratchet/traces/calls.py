@@ -19,6 +19,7 @@ T = TypeVar("T", Message, Setup)
 _SHARED_FROM_BYTES = 2048
 _KEPT_UP_TO_BYTES = 2**18
 
+_INSERT_RUNS = "INSERT INTO runs (id, started_at, updated_at, calls, cost, simulated, command, tip, length)"
 _UPSERT_RUN = """ON CONFLICT (id) DO UPDATE SET
     updated_at = max(updated_at, excluded.updated_at), calls = calls + excluded.calls,
     cost = cost + excluded.cost, simulated = simulated OR excluded.simulated,
@@ -135,4 +136,4 @@ def write_records(db: sqlite3.Connection, records: Sequence[Record]) -> None:
     insert_rows(db, "INSERT OR IGNORE INTO shared", [(d, s.data, s.originals) for d, s in shared.items()])
     insert_rows(db, "INSERT OR IGNORE INTO shared_uses", uses)
     insert_rows(db, "INSERT OR IGNORE INTO calls", [record.call for record in records])
-    insert_rows(db, "INSERT INTO runs", runs, _UPSERT_RUN)
+    insert_rows(db, _INSERT_RUNS, runs, _UPSERT_RUN)

@@ -4,11 +4,12 @@ A file is what people review and edit, so it wins. The stored twin, which has th
 is used only while the file is just as it was exported.
 """
 
+import asyncio
 import sqlite3
 import time
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import msgspec
@@ -17,7 +18,9 @@ from msgspec.structs import replace
 from ratchet.config.errors import UserError
 from ratchet.config.load import Config
 from ratchet.config.text import read_text
+from ratchet.store.missing import NotFound
 from ratchet.store.rows import insert_rows
+from ratchet.traces.events import add_event
 from ratchet.traces.golden import Golden, read_golden, write_golden
 from ratchet.traces.golden_masking import mask_everywhere
 from ratchet.traces.privacy.patterns import personal_values
@@ -25,6 +28,9 @@ from ratchet.traces.store import Traces
 from ratchet.wire.jsonio import dumps, dumps_text, loads
 
 MAX_FILE_BYTES = 128 * 2**20
+_IDS_ANNOUNCED = 100
+_UPSERT = """ON CONFLICT (id) DO UPDATE
+    SET revision = revision + 1, content = excluded.content, originals = excluded.originals"""
 
 
 class Exported(NamedTuple):
@@ -57,7 +63,10 @@ class Library:
 
     async def goldens(self) -> list[Golden]:
         query = "SELECT content, originals FROM goldens ORDER BY at, rowid"
-        rows = await self._traces.db.read(lambda db: db.execute(query).fetchall())
+        rows = await self._traces.db.scan(lambda db: db.execute(query).fetchall())
+        return await asyncio.to_thread(self._with_exported, rows)
+
+    def _with_exported(self, rows: list[Any]) -> list[Golden]:
         by_id = {
             golden.id: golden for golden in (self._traces.unseal(row[0], row[1], Golden) for row in rows)
         }
@@ -75,7 +84,7 @@ class Library:
             found = [given] if given in goldens else near
             if len(found) != 1:
                 problem = "More than one id starts or ends with" if found else "There is no golden"
-                raise UserError(f"{problem} {given!r}. See `ratchet goldens list` for the ids.")
+                raise NotFound(f"{problem} {given!r}. See `ratchet goldens list` for the ids.")
             chosen[found[0]] = goldens[found[0]]
         return list((chosen if ids else goldens).values())
 
@@ -83,6 +92,18 @@ class Library:
         self, goldens: Sequence[Golden], public: Collection[str], *, export: bool = False
     ) -> list[Path]:
         """Stores them, and rewrites any file that they have. `public` are values that stay as they are."""
+        written, rows = await asyncio.to_thread(self._write_files, goldens, public, export)
+
+        def store(db: sqlite3.Connection) -> None:
+            insert_rows(db, "INSERT INTO goldens (id, at, content, originals)", rows, _UPSERT)
+            _announce(db, [golden.id for golden in goldens], "saved")
+
+        await self._traces.db.write(store)
+        return written
+
+    def _write_files(
+        self, goldens: Sequence[Golden], public: Collection[str], export: bool
+    ) -> tuple[list[Path], list[tuple[Any, ...]]]:
         exported, written, rows = self.exported(), [], []
         for golden in goldens:
             stored = replace(golden, exported_as="")
@@ -93,17 +114,17 @@ class Library:
                 stored = replace(stored, exported_as=outward.digest)
                 written.append(path)
             rows.append((golden.id, int(time.time() * 1000), *self._traces.seal(stored)))
-        upsert = "ON CONFLICT (id) DO UPDATE SET content = excluded.content, originals = excluded.originals"
-        await self._traces.db.write(lambda db: insert_rows(db, "INSERT INTO goldens", rows, upsert))
-        return written
+        return written, rows
 
     async def remove(self, ids: Collection[str]) -> list[Path]:
-        paths = [found.path for golden_id, found in self.exported().items() if golden_id in ids]
+        exported = await asyncio.to_thread(self.exported)
+        paths = [found.path for golden_id, found in exported.items() if golden_id in ids]
 
         def delete(db: sqlite3.Connection) -> None:
             db.execute(
                 "DELETE FROM goldens WHERE id IN (SELECT value FROM json_each(?))", (dumps_text(list(ids)),)
             )
+            _announce(db, ids, "removed")
 
         await self._traces.db.write(delete)
         for path in paths:
@@ -127,6 +148,11 @@ class Library:
             twin += 1
             path = self.folder / f"{name}-{twin}.json"
         return path
+
+
+def _announce(db: sqlite3.Connection, ids: Collection[str], state: str) -> None:
+    if ids:
+        add_event(db, "golden", {"state": state, "count": len(ids), "ids": list(ids)[:_IDS_ANNOUNCED]})
 
 
 def _write_whole(path: Path, data: bytes) -> None:

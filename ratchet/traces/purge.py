@@ -18,7 +18,7 @@ async def count_purgeable(db: Database, before: float) -> int:
 
 
 async def purge_runs(db: Database, before: float) -> int:
-    """Removes unblessed runs that were last active before that time, and verdicts and cache as old."""
+    """Removes unblessed runs that were last active before that time, and all other content as old."""
     cutoff = before * 1000
 
     def step(connection: sqlite3.Connection) -> int:
@@ -32,8 +32,11 @@ async def purge_runs(db: Database, before: float) -> int:
 
     def finish(connection: sqlite3.Connection) -> None:
         connection.execute("DELETE FROM shared WHERE digest NOT IN (SELECT digest FROM shared_uses)")
-        for table in ("verdicts", "cache"):
+        # A verdict's pairs go with it, and so do a run's entries in the index.
+        for table in ("verdicts", "journal", "events", "cache"):
             connection.execute(f"DELETE FROM {table} WHERE at < ?", (cutoff,))
+        # Until it is merged, the index only notes which words are gone.
+        connection.execute("INSERT INTO run_words (run_words) VALUES ('optimize')")
 
     purged = 0
     while removed := await db.write(step):
@@ -54,9 +57,10 @@ async def forget_key(db: Database) -> None:
     """Gives up what a lost key protected. Runs and goldens stay, with their stand-ins."""
 
     def forget(connection: sqlite3.Connection) -> None:
-        for table in ("calls", "shared", "goldens", "verdicts"):
+        for table in ("calls", "shared", "goldens", "verdicts", "pairs"):
             connection.execute(f"UPDATE {table} SET originals = NULL WHERE originals IS NOT NULL")
-        connection.execute("DELETE FROM cache")
+        for table in ("cache", "journal", "run_cards"):
+            connection.execute(f"DELETE FROM {table}")
         connection.execute("DELETE FROM facts WHERE name = 'key'")
 
     await db.write(forget)

@@ -1,18 +1,21 @@
 """Reads runs back."""
 
+import asyncio
 import re
 import sqlite3
-from typing import NamedTuple, TypeVar
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from ratchet.config.errors import UserError
+from ratchet.store.missing import NotFound
 from ratchet.traces.calls import CallRow, Content
 from ratchet.traces.ids import private_id
 from ratchet.traces.store import Traces
 from ratchet.wire.conversation import Conversation, Message, Setup
 
-T = TypeVar("T", Message, Setup)
+T = TypeVar("T", Message, Setup, Content)
 
 
 class RunSummary(NamedTuple):
@@ -44,6 +47,8 @@ class Run(NamedTuple):
     partial: bool
     # More than one where the agent changed its prompt, tools or parameters on the way, as at a hand-off.
     stages: tuple[Stage, ...]
+    # By a call's id, the place in the conversation of the message that it produced.
+    replies: Mapping[int, int] = MappingProxyType({})
 
 
 def task_of(conversation: Conversation) -> str:
@@ -54,81 +59,112 @@ def task_of(conversation: Conversation) -> str:
     return next((text for text in asked if not re.match(r"<[\w-]+>", text)), asked[0] if asked else "")
 
 
-_SUMMARIES = """SELECT id, started_at, calls, cost, simulated, command,
-    EXISTS (SELECT 1 FROM goldens WHERE goldens.id = runs.id) FROM runs"""
+SUMMARY_COLUMNS = """runs.id, runs.started_at, runs.calls, runs.cost, runs.simulated, runs.command,
+    EXISTS (SELECT 1 FROM goldens WHERE goldens.id = runs.id)"""
 
 
-def _summary(row: tuple[str, int, int, int, int, str | None, int]) -> RunSummary:
-    return RunSummary(*row[:4], bool(row[4]), row[5], bool(row[6]))
+def summary_of(row: Any) -> RunSummary:
+    return RunSummary(row[0], row[1], row[2], row[3], bool(row[4]), row[5], bool(row[6]))
 
 
 async def list_runs(
     traces: Traces, *, limit: int | None = None, command: str | None = None
 ) -> list[RunSummary]:
     """Newest first."""
-    query = f"{_SUMMARIES} WHERE ?1 IS NULL OR command = ?1 ORDER BY started_at DESC, rowid DESC LIMIT ?2"
+    query = f"""SELECT {SUMMARY_COLUMNS} FROM runs WHERE ?1 IS NULL OR command = ?1
+        ORDER BY started_at DESC, number DESC LIMIT ?2"""
     values = (command, -1 if limit is None else limit)
-    return await traces.db.read(lambda db: [_summary(row) for row in db.execute(query, values)])
+    return await traces.db.scan(lambda db: [summary_of(row) for row in db.execute(query, values)])
 
 
-async def load_run(traces: Traces, run_id: str) -> Run:
-    """Takes an id, or any beginning or ending of one that no other run shares."""
+async def load_run(traces: Traces, run_id: str, *, exact: bool = False) -> Run:
+    """Takes an id or, unless `exact`, any beginning or ending of one that no other run shares."""
     private = private_id(run_id.encode(errors="replace").decode(), traces.vault, traces.chain)
 
-    def load(db: sqlite3.Connection) -> Run:
+    def fetch(db: sqlite3.Connection) -> StoredRun:
         renamed = db.execute("SELECT 1 FROM runs WHERE id = ?", (private,)).fetchone()
-        return _load(db, traces, private if renamed else resolve_id(db, "runs", run_id))
+        return fetch_run(db, private if renamed else resolve_id(db, "runs", run_id, exact=exact))
 
-    return await traces.db.read(load)
+    return await asyncio.to_thread(Assembler(traces).run, await traces.db.scan(fetch))
 
 
-def resolve_id(db: sqlite3.Connection, table: str, given: str) -> str:
+def resolve_id(db: sqlite3.Connection, table: str, given: str, *, exact: bool = False) -> str:
     given = given.encode(errors="replace").decode()
     if db.execute(f"SELECT 1 FROM {table} WHERE id = ?", (given,)).fetchone():
         return given
     query = f"SELECT id FROM {table} WHERE ?1 IN (substr(id, 1, length(?1)), substr(id, -length(?1))) LIMIT 2"
-    found: list[str] = [row[0] for row in db.execute(query, (given,))] if len(given) >= 4 else []
+    found: list[str] = [] if exact or len(given) < 4 else [row[0] for row in db.execute(query, (given,))]
     if len(found) == 1:
         return found[0]
     problem = "More than one id starts or ends with" if found else f"There is no {table[:-1]}"
-    raise UserError(f"{problem} {given!r}. See `ratchet {table} list` for the ids.")
+    raise NotFound(f"{problem} {given[:200]!r}. See `ratchet {table} list` for the ids.")
 
 
-def _load(db: sqlite3.Connection, traces: Traces, run_id: str) -> Run:
-    summary = _summary(db.execute(f"{_SUMMARIES} WHERE id = ?", (run_id,)).fetchone())
-    (tip,) = db.execute("SELECT tip FROM runs WHERE id = ?", (run_id,)).fetchone()
-    calls = [
-        CallRow(*row) for row in db.execute("SELECT * FROM calls WHERE run_id = ? ORDER BY id", (run_id,))
-    ]
-    by_id = {call.id: call for call in calls}
-    line = [by_id[tip]]
-    while line[-1].parent in by_id:
-        line.append(by_id[line[-1].parent])
+class StoredRun(NamedTuple):
+    summary: RunSummary
+    tip: int
+    calls: list[CallRow]
+    shared: dict[str, tuple[bytes, bytes | None]]
 
-    def resolve(value: T | str, kind: type[T]) -> T:
-        if not isinstance(value, str):
-            return value
-        row = db.execute("SELECT content, originals FROM shared WHERE digest = ?", (value,)).fetchone()
-        return traces.unseal(row[0], row[1], kind)
 
-    setup = Setup("chat", line[0].model)
-    system: tuple[Message, ...] = ()
-    messages: list[Message] = []
-    stages: list[Stage] = []
-    partial = line[-1].parent is not None
-    for call in reversed(line):
-        content = traces.unseal(call.content, call.originals, Content)
-        messages[call.start :] = [resolve(message, Message) for message in content.messages]
-        partial |= content.partial
-        if content.setup:
-            setup = resolve(content.setup, Setup)
-        if content.system is not None:
-            system = tuple(resolve(message, Message) for message in content.system)
-        if not stages:
-            stages.append(Stage(0, system, setup))
-        elif (system, setup) != stages[-1][1:]:
-            stages.append(Stage(len(stages[0].system) + len(messages) - call.answered, system, setup))
-    if len(stages) > 1:
-        tools = {tool.name: tool for stage in stages for tool in stage.setup.tools}
-        setup = replace(setup, tools=tuple(tools.values()))
-    return Run(summary, Conversation(setup, (*stages[0].system, *messages)), calls, partial, tuple(stages))
+def fetch_run(db: sqlite3.Connection, run_id: str) -> StoredRun:
+    row = db.execute(f"SELECT {SUMMARY_COLUMNS}, tip FROM runs WHERE id = ?", (run_id,)).fetchone()
+    calls = db.execute("SELECT * FROM calls WHERE run_id = ? ORDER BY id", (run_id,)).fetchall()
+    uses = "SELECT digest, content, originals FROM shared_uses JOIN shared USING (digest) WHERE run_id = ?"
+    shared = {digest: (content, originals) for digest, content, originals in db.execute(uses, (run_id,))}
+    return StoredRun(summary_of(row), row[-1], [CallRow(*call) for call in calls], shared)
+
+
+class Assembler:
+    """Puts runs together from their calls. With `masked`, the stand-ins stay in place of personal data."""
+
+    def __init__(self, traces: Traces, *, masked: bool = False) -> None:
+        self._traces = traces
+        self._masked = masked
+        self._shared: dict[str, Any] = {}
+
+    def _open(self, content: bytes, originals: bytes | None, kind: type[T]) -> T:
+        return self._traces.unseal(content, None if self._masked else originals, kind)
+
+    def run(self, stored: StoredRun) -> Run:
+        by_id = {call.id: call for call in stored.calls}
+        line = [by_id[stored.tip]]
+        while line[-1].parent in by_id:
+            line.append(by_id[line[-1].parent])
+
+        def resolve(value: T | str, kind: type[T]) -> T:
+            if not isinstance(value, str):
+                return value
+            if value not in self._shared:
+                self._shared[value] = self._open(*stored.shared[value], kind)
+            found: T = self._shared[value]
+            return found
+
+        setup = Setup("chat", line[0].model)
+        system: tuple[Message, ...] = ()
+        messages: list[Message] = []
+        makers: list[int | None] = []
+        stages: list[Stage] = []
+        partial = line[-1].parent is not None
+        for call in reversed(line):
+            content = self._open(call.content, call.originals, Content)
+            messages[call.start :] = [resolve(message, Message) for message in content.messages]
+            makers[call.start :] = [None] * len(content.messages)
+            # An imported run's one row stands for all its calls, and has its own id for a hash.
+            if call.answered and content.messages and call.head != call.id:
+                makers[-1] = call.id
+            partial |= content.partial
+            if content.setup:
+                setup = resolve(content.setup, Setup)
+            if content.system is not None:
+                system = tuple(resolve(message, Message) for message in content.system)
+            if not stages:
+                stages.append(Stage(0, system, setup))
+            elif (system, setup) != stages[-1][1:]:
+                stages.append(Stage(len(stages[0].system) + len(messages) - call.answered, system, setup))
+        if len(stages) > 1:
+            tools = {tool.name: tool for stage in stages for tool in stage.setup.tools}
+            setup = replace(setup, tools=tuple(tools.values()))
+        conversation = Conversation(setup, (*stages[0].system, *messages))
+        replies = {maker: at for at, maker in enumerate(makers, len(stages[0].system)) if maker is not None}
+        return Run(stored.summary, conversation, stored.calls, partial, tuple(stages), replies)

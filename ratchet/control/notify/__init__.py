@@ -1,0 +1,1 @@
+"""Tells the operator what needs them, through RATCHET_NOTIFY_WEBHOOK."""

@@ -1,0 +1,176 @@
+"""Goldens: a page of them, one with its criteria, and coverage by skill. An unknown id raises NotFound."""
+
+import asyncio
+from collections.abc import Collection
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ratchet.compare.criteria import Criterion, parse_criteria
+from ratchet.config.load import Config
+from ratchet.control.views.golden_outcomes import Latest, latest_outcomes
+from ratchet.control.views.memory import kept
+from ratchet.control.views.skill_versions import skill_finder, stamp_of
+from ratchet.gate.bless import SkillFinder
+from ratchet.gate.verdict import Outcome
+from ratchet.store.keyset import cursor_at, key_in
+from ratchet.store.missing import NotFound as NotFound
+from ratchet.store.page import Page
+from ratchet.store.rows import select_rows
+from ratchet.traces.golden import Golden
+from ratchet.traces.golden_library import Library, files_in
+from ratchet.traces.store import Traces
+from ratchet.wire.jsonio import Json
+
+
+class GoldenRow(Struct, frozen=True, kw_only=True):
+    """A golden without its conversation."""
+
+    id: str
+    task: str
+    model: str
+    simulated: bool
+    skills: tuple[str, ...]
+    slots: tuple[str, ...]
+    criteria: tuple[Criterion, ...]
+    # 0 for one that is only a file.
+    blessed_at: int = 0
+    # The run of the same id is in the store.
+    has_run: bool = False
+    latest: Latest | None = None
+
+
+class Coverage(Struct, frozen=True):
+    skill: str
+    goldens: int
+    flaky: int
+    stale: int
+
+
+class _Shelf:
+    def __init__(self) -> None:
+        self.reading = asyncio.Lock()
+        self.changing = asyncio.Lock()
+        self.stamp: object = None
+        self.rows: list[GoldenRow] = []
+
+
+def golden_row(golden: Golden) -> GoldenRow:
+    return GoldenRow(
+        id=golden.id,
+        task=golden.task,
+        model=golden.setup.model,
+        simulated=golden.simulated,
+        skills=tuple(sorted(golden.slots.used_skills)),
+        slots=tuple(golden.slots.describe()),
+        criteria=golden.criteria,
+    )
+
+
+def golden_json(golden: Golden | GoldenRow) -> Json:
+    row = golden_row(golden) if isinstance(golden, Golden) else golden
+    names = ("id", "task", "model", "simulated", "skills", "slots", "criteria")
+    return {name: msgspec.to_builtins(_listed(getattr(row, name))) for name in names}
+
+
+def _listed(value: Any) -> Any:
+    return list(value) if isinstance(value, tuple) else value
+
+
+def _place(row: GoldenRow) -> tuple[int, str]:
+    return row.blessed_at, row.id
+
+
+async def all_goldens(config: Config, traces: Traces) -> list[GoldenRow]:
+    """Newest first. They are read again only when a stored one or a file has changed."""
+    shelf, library = kept(traces, _Shelf), Library(config, traces)
+    columns = "id, at, revision, EXISTS (SELECT 1 FROM runs WHERE runs.id = goldens.id)"
+    async with shelf.reading:
+        stored = await traces.db.scan(lambda db: select_rows(db, columns, "goldens"))
+        files = await asyncio.to_thread(lambda: [(path, stamp_of(path)) for path in files_in(library.folder)])
+        if shelf.stamp != (stored, files):
+            facts = {i: {"blessed_at": at, "has_run": bool(has_run)} for i, at, _, has_run in stored}
+            goldens = await library.goldens()
+            rows = await asyncio.to_thread(
+                lambda: [replace(golden_row(g), **facts.get(g.id, {})) for g in goldens]
+            )
+            shelf.stamp, shelf.rows = (stored, files), sorted(rows, key=_place, reverse=True)
+        rows = shelf.rows
+    outcomes = await latest_outcomes(traces)
+    # An outcome from before it was blessed was another golden's.
+    return [
+        replace(row, latest=latest)
+        if (latest := outcomes.get(row.id)) and latest.at >= row.blessed_at
+        else row
+        for row in rows
+    ]
+
+
+async def goldens_page(
+    config: Config,
+    traces: Traces,
+    cursor: str | None = None,
+    limit: int = 50,
+    *,
+    skill: str | None = None,
+    outcomes: Collection[Outcome] = (),
+) -> Page[GoldenRow]:
+    """Newest first. A bad cursor is a UserError."""
+    after = key_in(cursor, int, str) if cursor else None
+    rows = [
+        row
+        for row in await all_goldens(config, traces)
+        if (not after or _place(row) < after)
+        and (not skill or skill in row.skills)
+        and (not outcomes or (row.latest and row.latest.outcome in outcomes))
+    ]
+    return Page(rows[:limit], cursor_at(*_place(rows[limit - 1])) if len(rows) > limit else None)
+
+
+async def golden_detail(config: Config, traces: Traces, golden_id: str) -> GoldenRow:
+    for row in await all_goldens(config, traces):
+        if row.id == golden_id:
+            return row
+    raise NotFound(f"There is no golden {golden_id[:200]!r}. See `ratchet goldens list` for the ids.")
+
+
+async def unbless(config: Config, traces: Traces, golden_id: str) -> Json:
+    """Removes it and its exported file. Its run stays. Gives what `goldens remove --json` does."""
+    async with kept(traces, _Shelf).changing:
+        await golden_detail(config, traces, golden_id)
+        return await remove_goldens(Library(config, traces), [golden_id])
+
+
+async def remove_goldens(library: Library, ids: list[str]) -> Json:
+    return {"removed": ids, "files": [str(path) for path in await library.remove(ids)]}
+
+
+async def replace_criteria(config: Config, traces: Traces, golden_id: str, criteria: Any) -> GoldenRow:
+    """`criteria` is JSON as in an exported golden, whose file is rewritten too. A bad one is a UserError."""
+    library = Library(config, traces)
+    async with kept(traces, _Shelf).changing:
+        await golden_detail(config, traces, golden_id)
+        parsed = await asyncio.to_thread(parse_criteria, criteria, "The criteria")
+        [golden] = await library.choose([golden_id])
+        public = await asyncio.to_thread(lambda: SkillFinder.lenient(config).public_values())
+        await library.save([replace(golden, criteria=tuple(parsed))], public)
+        return await golden_detail(config, traces, golden_id)
+
+
+async def coverage(config: Config, traces: Traces) -> list[Coverage]:
+    """Every skill and prompt file that there is now, those with fewest goldens first."""
+    versions = (await skill_finder(config, traces)).versions
+    by_skill: dict[str, list[str]] = {name: [] for version in versions[:1] for name in version.names}
+    for row in await all_goldens(config, traces):
+        for skill in by_skill.keys() & row.skills:
+            by_skill[skill].append(row.latest.outcome if row.latest else "")
+    found = [
+        Coverage(name, len(its), its.count("flaky"), its.count("stale")) for name, its in by_skill.items()
+    ]
+    return sorted(found, key=lambda each: (each.goldens, each.skill))
+
+
+async def uncovered_skills(config: Config, traces: Traces) -> list[str]:
+    return [each.skill for each in await coverage(config, traces) if not each.goldens]

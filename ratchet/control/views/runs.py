@@ -1,0 +1,170 @@
+"""Runs: a page of them, one in full, and the findings between two. An unknown id raises NotFound."""
+
+import asyncio
+import contextlib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from ratchet.compare.findings import Finding
+from ratchet.compare.runs import compare_runs
+from ratchet.compare.tool_classes import ToolClasses
+from ratchet.config.errors import UserError
+from ratchet.config.load import Config
+from ratchet.config.money import usd_text
+from ratchet.config.text import iso_time
+from ratchet.control.views.memory import kept
+from ratchet.control.views.run_cards import Cards
+from ratchet.control.views.skill_versions import skill_finder
+from ratchet.gate.bless import why_not_blessable
+from ratchet.gate.report.as_json import finding_json
+from ratchet.store.database import StoreError
+from ratchet.store.missing import NotFound as NotFound
+from ratchet.store.page import Page
+from ratchet.traces.run_index import catch_up, index_step, indexed_models
+from ratchet.traces.run_search import Listed, find_ids, find_runs
+from ratchet.traces.run_search import RunFilter as RunFilter
+from ratchet.traces.runs import load_run
+from ratchet.traces.store import Traces
+from ratchet.wire.chat.history import portable_message
+from ratchet.wire.conversation import Message
+from ratchet.wire.jsonio import Json
+
+_ALL = RunFilter()
+
+
+class RunRow(Struct, frozen=True, kw_only=True):
+    id: str
+    task: str
+    calls: int
+    cost: int
+    skills: tuple[str, ...]
+    model: str
+    dialect: str
+    started_at: int
+    simulated: bool
+    blessed: bool
+    command: str | None
+
+
+class CallView(NamedTuple):
+    at: int
+    model: str
+    status: int
+    cost: int
+    input_tokens: int
+    output_tokens: int
+    # Its reply's place in `messages`. None where it failed, was retried, or was aside from the conversation.
+    message: int | None
+
+
+class RunDetail(Struct, frozen=True):
+    row: RunRow
+    messages: tuple[Message, ...]
+    calls: tuple[CallView, ...]
+    # Some of its history was never seen, or has been purged.
+    partial: bool
+    why_not_blessable: str | None
+
+    @property
+    def call_by_message(self) -> dict[int, CallView]:
+        return {call.message: call for call in self.calls if call.message is not None}
+
+
+class RunDiff(Struct, frozen=True):
+    a: str
+    b: str
+    simulated: bool
+    findings: tuple[Finding, ...]
+
+
+class _Indexing(asyncio.Lock):
+    """Searches that arrive together share one catching up."""
+
+
+async def _rows(config: Config, traces: Traces, runs: Sequence[Listed]) -> list[RunRow]:
+    cards = await Cards(traces, await skill_finder(config, traces)).of(runs) if runs else {}
+    return [
+        RunRow(**run.summary._asdict(), task=c.task, skills=c.skills, model=c.model, dialect=c.dialect)
+        for run in runs
+        if (c := cards.get(run.summary.id))
+    ]
+
+
+async def runs_page(
+    config: Config, traces: Traces, cursor: str | None = None, limit: int = 50, wanted: RunFilter = _ALL
+) -> Page[RunRow]:
+    """Newest first. A bad cursor is a UserError."""
+    if wanted.needs_index:
+        async with kept(traces, _Indexing):
+            try:
+                await catch_up(traces)
+            except StoreError as error:
+                raise UserError(f"The newest runs cannot be indexed ({error}). Free disk space.") from None
+    found, next_cursor = await find_runs(traces, wanted, cursor, limit)
+    return Page(await _rows(config, traces, found), next_cursor)
+
+
+async def runs_by_id(config: Config, traces: Traces, ids: Sequence[str]) -> dict[str, RunRow]:
+    """Those of them that are stored."""
+    return {row.id: row for row in await _rows(config, traces, await find_ids(traces, ids))}
+
+
+async def run_models(traces: Traces) -> list[str]:
+    """Choices for the model filter. It never waits for more than a moment's indexing."""
+    with contextlib.suppress(StoreError):
+        await index_step(traces)
+    return await indexed_models(traces)
+
+
+async def run_detail(config: Config, traces: Traces, run_id: str, *, exact: bool = True) -> RunDetail:
+    """Unless `exact`, the id may be cut short at either end."""
+    run = await load_run(traces, run_id, exact=exact)
+    if not (row := (await runs_by_id(config, traces, [run.summary.id])).get(run.summary.id)):
+        raise NotFound(f"The run {run.summary.id!r} has just been purged.")
+    calls = tuple(
+        CallView(c.at, c.model, c.status, c.cost, c.input_tokens, c.output_tokens, run.replies.get(c.id))
+        for c in run.calls
+    )
+    return RunDetail(row, run.conversation.messages, calls, run.partial, why_not_blessable(run))
+
+
+async def run_diff(config: Config, traces: Traces, first: str, second: str, *, exact: bool = True) -> RunDiff:
+    a, b = await load_run(traces, first, exact=exact), await load_run(traces, second, exact=exact)
+    classes = ToolClasses(config.file.tools, a.conversation.setup.tools + b.conversation.setup.tools)
+    findings = await asyncio.to_thread(
+        compare_runs, a.conversation.messages, b.conversation.messages, classes
+    )
+    return RunDiff(a.summary.id, b.summary.id, a.summary.simulated or b.summary.simulated, tuple(findings))
+
+
+def run_json(row: RunRow) -> Json:
+    return {
+        "id": row.id,
+        "task": row.task,
+        "calls": row.calls,
+        "usd": usd_text(row.cost),
+        "skills": list(row.skills),
+        "model": row.model,
+        "dialect": row.dialect,
+        "started_at": iso_time(row.started_at),
+        "simulated": row.simulated,
+        "blessed": row.blessed,
+        "command": row.command,
+    }
+
+
+def run_detail_json(detail: RunDetail) -> Json:
+    calls = [
+        {"at": iso_time(c.at), "model": c.model, "status": c.status, "usd": usd_text(c.cost)}
+        | {"input_tokens": c.input_tokens, "output_tokens": c.output_tokens, "message": c.message}
+        for c in detail.calls
+    ]
+    messages = [portable_message(message) for message in detail.messages]
+    return run_json(detail.row) | {"partial": detail.partial, "call_log": calls, "messages": messages}
+
+
+def run_diff_json(diff: RunDiff) -> Json:
+    findings = [finding_json(finding) for finding in diff.findings]
+    return {"a": diff.a, "b": diff.b, "simulated": diff.simulated, "findings": findings}

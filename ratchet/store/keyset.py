@@ -1,0 +1,24 @@
+"""Cursors that name the last item seen, so that a page costs the same however deep it is."""
+
+import base64
+from typing import Any
+
+from ratchet.config.errors import UserError
+from ratchet.wire.jsonio import dumps, loads
+
+_MAX_CHARS = 2048
+
+
+def cursor_at(*key: int | str) -> str:
+    return base64.urlsafe_b64encode(dumps(key)).decode().rstrip("=")
+
+
+def key_in(cursor: str, *kinds: type) -> tuple[Any, ...]:
+    try:
+        key = loads(base64.urlsafe_b64decode(cursor + "==")) if len(cursor) <= _MAX_CHARS else None
+    except (ValueError, RecursionError):
+        key = None
+    is_sound = type(key) is list and tuple(map(type, key)) == kinds and cursor_at(*key) == cursor
+    if not is_sound or any(type(part) is int and abs(part) >= 2**63 for part in key or ()):
+        raise UserError("This cursor is not one that this list gave. Start again without it.")
+    return tuple(key or ())
