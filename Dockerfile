@@ -1,4 +1,5 @@
 # The worker image:  docker build -t ratchet-worker:dev .
+# With git added, deploy/compose.yaml runs `ratchet serve` from it too.
 #
 # BASE needs Python 3.11 or later with venv and pip. To build with no network, first put every wheel in ./wheels:
 #   pip wheel --wheel-dir wheels '.[aws]' hatchling
@@ -23,8 +24,15 @@ COPY . .
 RUN /app/.venv/bin/pip install --no-deps .
 
 FROM ${BASE}
+# Debian packages to add.
+ARG PACKAGES=
+RUN if [ -n "$PACKAGES" ]; then \
+      apt-get update && apt-get install -y --no-install-recommends $PACKAGES && rm -rf /var/lib/apt/lists/*; \
+    fi \
+ && install -d -m 1777 /var/lib/ratchet
 COPY --from=build /app /app
-ENV PATH=/app/.venv/bin:$PATH HOME=/tmp
+# With the file named, a mount that was forgotten is an error, and not a quiet start on the simulator.
+ENV PATH=/app/.venv/bin:$PATH HOME=/tmp RATCHET_CONFIG=/project/ratchet.toml
 USER 65534:65534
 WORKDIR /tmp
 # A Nebius job replaces the arguments alone. -P keeps the working folder off the import path.

@@ -44,6 +44,13 @@ def browser():
     assert not opened.errors
 
 
+@pytest.fixture(scope="session")
+def built_image(tmp_path_factory):
+    from tests.support.runners_image import build_image
+
+    build_image(tmp_path_factory.mktemp("image"))
+
+
 def _fail_if_it_had_to_run(report, keywords):
     """CI sets RATCHET_TEST_STRICT, so that a missing service or package cannot pass for success."""
     if report.skipped and os.environ.get("RATCHET_TEST_STRICT"):

@@ -31,8 +31,8 @@ State = ai.JobStatus.State
 
 class S3:
     def __init__(self, folder):
-        if not (weed := shutil.which(os.environ.get("RATCHET_TEST_WEED", "weed"))):
-            pytest.skip("needs SeaweedFS's weed on PATH or in RATCHET_TEST_WEED: source .ci/s3")
+        if not (weed := shutil.which("weed")):
+            pytest.skip("needs SeaweedFS's weed on PATH: source .ci/programs")
         credentials = [{"accessKey": S3_KEY, "secretKey": S3_SECRET}]
         identity = {"name": "test", "credentials": credentials, "actions": ["Admin", "Read", "Write", "List"]}
         (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))

@@ -34,13 +34,6 @@ def local(temp):
     return Place(temp)
 
 
-@pytest.fixture(scope="session")
-def built_image(tmp_path_factory):
-    from tests.support.runners_image import build_image
-
-    build_image(tmp_path_factory.mktemp("image"))
-
-
 @pytest.fixture
 def image(built_image, temp, shop):
     from tests.support.runners_image import Engine
