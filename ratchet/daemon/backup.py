@@ -1,6 +1,9 @@
 """A consistent copy of the data folder, taken while the proxy runs."""
 
+import asyncio
+import contextlib
 import shutil
+import sqlite3
 import tempfile
 from pathlib import Path
 
@@ -11,6 +14,8 @@ from ratchet.store.database import StoreError
 from ratchet.store.schema import LEDGER_FILE, TRACES_FILE
 
 KEY_FILE = "pii.key"
+
+_LEFT_OUT = ("owners", "debug.jsonl", "*.lock", "*-wal", "*-shm", "*-journal", LEDGER_FILE, TRACES_FILE)
 
 
 async def backup(services: Services, target: Path, *, with_key: bool) -> list[Path]:
@@ -27,7 +32,7 @@ async def backup(services: Services, target: Path, *, with_key: bool) -> list[Pa
             draft.mkdir(mode=0o700)
             await _copy(services, draft, with_key)
             draft.rename(target)
-    except (OSError, StoreError) as error:
+    except (OSError, StoreError, sqlite3.Error) as error:
         cause = getattr(error, "strerror", None) or error
         raise UserError(
             f"Cannot back up to {target} ({cause}). Name a writable folder with enough free space."
@@ -38,10 +43,29 @@ async def backup(services: Services, target: Path, *, with_key: bool) -> list[Pa
 async def _copy(services: Services, folder: Path, with_key: bool) -> None:
     """The ledger goes last, so that it is as fresh as can be and every run in the copy has its charges."""
     data, key_file = services.settings.ratchet_data_dir, services.config.pii_key_file
-    (folder / "data").mkdir()
+    await asyncio.to_thread(_copy_lesser_files, data, folder / "data", key_file)
     if (data / TRACES_FILE).exists():
         async with traces_file(services) as traces:
             await traces.backup(folder / "data" / TRACES_FILE)
     await (await services.ledger()).db.backup(folder / "data" / LEDGER_FILE)
     if with_key and key_file.exists():
         shutil.copy2(key_file, folder / KEY_FILE)
+
+
+def _copy_lesser_files(data: Path, target: Path, key_file: Path) -> None:
+    """The guard's record, the outbox, the arena and the like. They refer to verdicts, so they go first."""
+    own = {path.name for path in (target, *target.parents) if path.parent == data}
+    shutil.copytree(
+        data, target, ignore=shutil.ignore_patterns(*_LEFT_OUT, key_file.name, *own), copy_function=_copy_file
+    )
+
+
+def _copy_file(source: str, target: str) -> None:
+    if not source.endswith(".db"):
+        shutil.copy2(source, target)
+        return
+    with (
+        contextlib.closing(sqlite3.connect(source)) as original,
+        contextlib.closing(sqlite3.connect(target)) as copy,
+    ):
+        original.backup(copy)

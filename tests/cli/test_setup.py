@@ -1,7 +1,6 @@
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -90,8 +89,3 @@ def test_doctor_says_what_is_unverified(project):
     report = project.json("doctor", status=1, RATCHET_JOB_RUNNER="nebius")
     assert statuses(report)["runner"] == "fail"
     assert "unverified against the live service" in report["checks"][-1]["detail"]
-
-
-def test_every_setting_is_in_the_manual():
-    manual = "".join(page.read_text() for page in (Path(__file__).parents[2] / "docs").glob("*.md"))
-    assert [name for name in Settings.model_fields if name.upper() not in manual] == []

@@ -1,0 +1,1 @@
+"""The checks of `ratchet doctor`, by subject."""

@@ -1,0 +1,86 @@
+"""Providers, prices, judges and searches."""
+
+import asyncio
+
+import httpx
+
+from ratchet.config.purposes import JUDGE_PURPOSES
+from ratchet.config.text import count_of
+from ratchet.control.health import Result
+from ratchet.daemon.services import Services
+from ratchet.providers.prices import price_warnings
+from ratchet.providers.router import ProviderInfo, Router
+from ratchet.wire.dialects import DIALECTS
+from ratchet.wire.errors import ApiError
+
+_REACH_S = 4
+
+
+async def check_upstream(services: Services) -> Result:
+    router = await services.router()
+    if router.simulated:
+        return "ok", "The offline simulator. For real models, name a provider in ratchet.toml."
+    providers = router.describe()
+    problems = [problem for problem in await asyncio.gather(*map(_unreachable, providers)) if problem]
+    if problems:
+        return "fail", " ".join(problems)
+    return "ok", "Reached " + ", ".join(f"{provider.name} at {provider.url}" for provider in providers) + "."
+
+
+async def _unreachable(provider: ProviderInfo) -> str | None:
+    """Any answer will do, so no key is sent and nothing is spent."""
+    url = httpx.URL(provider.url)
+    direct = url.host in ("localhost", "127.0.0.1", "::1")
+    try:
+        async with httpx.AsyncClient(timeout=_REACH_S, trust_env=not direct) as client:
+            await client.get(url.copy_with(raw_path=b"/"))
+    except httpx.HTTPError as error:
+        return f"Cannot reach {provider.name} at {provider.url} ({error or 'timed out'}). Check its base_url."
+    return None
+
+
+async def check_prices(services: Services) -> Result:
+    config = services.config
+    router = Router(config)
+    models = router.listed_models()
+    if refusals := [refusal for model in models if (refusal := _unpriced(router, model))]:
+        more = f"\n{count_of(len(refusals) - 1, 'other model')} too." if refusals[1:] else ""
+        return "fail", refusals[0] + more
+    if warnings := price_warnings(config):
+        return "warn", " ".join(warnings)
+    return "ok", f"The configuration names {count_of(len(models), 'model')}, and each has a price."
+
+
+def _unpriced(router: Router, model: str) -> str | None:
+    """A price in any dialect will do, since an embedding model has none for output."""
+    refusal = None
+    for dialect in DIALECTS.values():
+        try:
+            router.route(dialect, model, "agent")
+        except ApiError as error:
+            refusal = refusal or (error.message if error.code == "model_unpriced" else None)
+        else:
+            return None
+    return refusal
+
+
+async def check_judges(services: Services) -> Result:
+    if services.settings.ratchet_judges == "off":
+        return "ok", "Off: `check` uses its code checks alone."
+    router = Router(services.config)
+    if missing := [purpose for purpose in JUDGE_PURPOSES if not router.model_for(purpose)]:
+        return (
+            "warn",
+            f"No model for {', '.join(missing)}. Add [models.{missing[0]}], or set RATCHET_JUDGES=off.",
+        )
+    return "ok", "Every judge has a model."
+
+
+async def check_drift(services: Services) -> Result:
+    settings = services.settings
+    if settings.ratchet_tavily_mode == "live" and not settings.tavily_api_key:
+        return (
+            "warn",
+            "RATCHET_TAVILY_MODE=live has no key, so no changed fact is confirmed. Set TAVILY_API_KEY.",
+        )
+    return "ok", f"Tavily mode: {settings.ratchet_tavily_mode}." if settings.ratchet_feature_drift else "Off."

@@ -1,0 +1,39 @@
+"""The three ports of `ratchet serve`."""
+
+import asyncio
+
+import httpx
+
+from ratchet.control.health import Result
+from ratchet.daemon.services import Services
+
+
+async def check_proxy_port(services: Services) -> Result:
+    settings = services.settings
+    return await _port(settings.ratchet_proxy_host, settings.ratchet_proxy_port, "RATCHET_PROXY_PORT")
+
+
+async def check_dashboard_port(services: Services) -> Result:
+    host, port = services.settings.ratchet_dashboard_host, services.settings.ratchet_dashboard_port
+    return await _port(host, port, "RATCHET_DASHBOARD_PORT")
+
+
+async def check_tools_port(services: Services) -> Result:
+    return await _port("127.0.0.1", services.settings.ratchet_mock_tools_port, "RATCHET_MOCK_TOOLS_PORT")
+
+
+async def _port(host: str, port: int, setting: str) -> Result:
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    try:
+        _, connection = await asyncio.wait_for(asyncio.open_connection(host, port), 1)
+    except OSError:
+        return "ok", f"Port {port} is free. `ratchet serve` listens there."
+    connection.close()
+    try:
+        async with httpx.AsyncClient(timeout=2, trust_env=False) as client:
+            ours = '"ratchet-' in (await client.get(httpx.URL(f"http://x:{port}/healthz", host=host))).text
+    except httpx.HTTPError:
+        ours = False
+    if ours:
+        return "ok", f"Ratchet is serving on port {port}."
+    return "warn", f"Another program listens on port {port}. Stop it, or change {setting}."

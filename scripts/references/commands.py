@@ -1,0 +1,43 @@
+"""The commands, from their definitions."""
+
+from collections.abc import Iterator
+from enum import EnumType
+from typing import Any
+
+import typer.main
+
+from ratchet.cli.main import app
+from scripts.references.markdown import table
+
+
+def all_commands(command: Any = None, path: str = "ratchet") -> Iterator[tuple[str, Any]]:
+    command = command or typer.main.get_command(app)
+    if not hasattr(command, "commands"):
+        yield path, command
+    for name, child in getattr(command, "commands", {}).items():
+        yield from all_commands(child, f"{path} {name}")
+
+
+def commands_page() -> Iterator[str]:
+    yield f"{app.info.epilog} Every command takes `--help`."
+    for path, command in all_commands():
+        yield f"## {path}"
+        yield " ".join(command.help.split())
+        if rows := [[f"`{_usage(each)}`", _meaning(each)] for each in command.params]:
+            yield table(["Argument", "Meaning"], rows)
+
+
+def _usage(parameter: Any) -> str:
+    kind = parameter.type_descriptor.annotation
+    choices = "|".join(kind) if isinstance(kind, EnumType) else ""
+    value = parameter.metavar or choices or parameter.name.upper()
+    if parameter.param_type_name == "argument":
+        return str(value)
+    names = " / ".join([*parameter.opts, *parameter.secondary_opts])
+    return names if parameter.is_flag else f"{names} {value}"
+
+
+def _meaning(parameter: Any) -> str:
+    default = getattr(parameter.default, "value", parameter.default)
+    has_default = default is not None and type(default) in (str, int, float)
+    return f"{parameter.help or ''} {f'Default: `{default}`.' if has_default else ''}"
