@@ -6,6 +6,7 @@ import hashlib
 import re
 import secrets
 import time
+from collections.abc import Collection
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import ClientDisconnect, Request
@@ -15,9 +16,12 @@ from starlette.types import Message, Receive, Scope, Send
 from ratchet.api.backend import Backend
 from ratchet.api.failures import failure_reply
 from ratchet.api.matching import RouteTable
+from ratchet.api.operations import OBJECT, operation
 from ratchet.api.replies import RefusalError, json_reply, whole_number
 from ratchet.api.route import Route, Visit
 from ratchet.api.site import SCOPE_KEY, Clock, Site
+from ratchet.config.secrets import HIDDEN, SHORTEST_SECRET
+from ratchet.wire.jsonio import dumps
 
 SESSION_COOKIE = "ratchet_session"
 _SESSION = re.compile(r"[A-Za-z0-9_-]{43}")
@@ -38,12 +42,18 @@ SECURITY_HEADERS = {
 
 
 def all_routes() -> list[Route]:
-    from ratchet.api import login
+    from ratchet.api import login, openapi
     from ratchet.api.arena import routes as arena
     from ratchet.api.pages import routes as pages
     from ratchet.api.v1 import routes as v1
 
-    return [*v1.ROUTES, *login.ROUTES, *pages.ROUTES, *arena.ROUTES]
+    async def describe(visit: Visit) -> Response:
+        return json_reply(openapi.document(routes))
+
+    described = operation("get_openapi", "Show this document.", OBJECT)
+    routes = [*v1.ROUTES, *login.ROUTES, *pages.ROUTES, *arena.ROUTES]
+    routes.append(Route("GET", "/api/v1/openapi.json", describe, "public", described))
+    return routes
 
 
 class App:
@@ -101,7 +111,14 @@ class App:
         route, parameters = table.find(request.method, request.scope["raw_path"].decode("latin-1"))
         site.admit(visit, route)
         request.scope["path_params"] = parameters
-        return await route.handler(dataclasses.replace(visit, body=body))
+        try:
+            response = await route.handler(dataclasses.replace(visit, body=body))
+        except Exception as failure:
+            response = await failure_reply(visit, failure)
+        # Anyone else could have a guess echoed back, and learn from its hiding that it was right.
+        if route.audience in ("private", "public") and not visit.is_public:
+            _hide_secrets(response, self._backend.config.secret_values)
+        return response
 
     async def _routes(self) -> RouteTable:
         """Loaded on first use, so that a bare proxy stays small, and in a thread, so that it keeps moving."""
@@ -109,6 +126,17 @@ class App:
             if self._table is None:
                 self._table = RouteTable(await asyncio.to_thread(all_routes))
         return self._table
+
+
+def _hide_secrets(response: Response, hidden: Collection[str]) -> None:
+    """The last line of defence, for a key that someone has pasted into a skill, say."""
+    original = body = bytes(getattr(response, "body", b""))
+    for secret in sorted((each for each in hidden if len(each) >= SHORTEST_SECRET), key=len, reverse=True):
+        for form in (dumps(secret)[1:-1], secret.encode(errors="replace")):
+            body = body.replace(form, HIDDEN.encode())
+    if body != original:
+        response.body = body
+        response.headers["content-length"] = str(len(body))
 
 
 async def _read_body(request: Request, limit: int) -> bytes:

@@ -9,8 +9,8 @@ from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from ratchet.api.replies import RefusalError, json_reply
 from ratchet.api.route import Visit
 from ratchet.config.errors import UserError
-from ratchet.config.secrets import scrub_values
 from ratchet.store.database import StoreError
+from ratchet.store.missing import NotFound
 from ratchet.wire.errors import ApiError
 from ratchet.wire.openai_common import error_envelope
 
@@ -19,7 +19,6 @@ log = structlog.get_logger()
 
 async def failure_reply(visit: Visit, failure: Exception) -> Response:
     error, scope = _as_api_error(visit, failure), visit.request.scope
-    error.message = scrub_values(error.message, visit.backend.config.secret_values)
     if f"{scope['path']}/".startswith("/api/"):
         response = json_reply(error_envelope(error), error.status)
     elif error.code == "login_required":
@@ -39,6 +38,8 @@ def _as_api_error(visit: Visit, failure: Exception) -> ApiError:
     if isinstance(failure, HTTPException):
         code = "not_found" if failure.status_code == 404 else "invalid_request"
         return ApiError(failure.status_code, code, failure.detail)
+    if isinstance(failure, NotFound):
+        return ApiError(404, "not_found", str(failure))
     if isinstance(failure, UserError) and not visit.is_public:
         return ApiError(400, "invalid_request", str(failure))
     if isinstance(failure, UserError | StoreError):

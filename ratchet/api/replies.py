@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 from starlette.responses import Response
 
 from ratchet.api.route import Visit
+from ratchet.config.errors import did_you_mean
 from ratchet.store.page import Page
 from ratchet.wire.errors import ApiError, bad_request
 from ratchet.wire.jsonio import Json, dumps, is_deeper_than, loads
@@ -16,7 +17,7 @@ T = TypeVar("T")
 DEFAULT_LIMIT = 50
 MAX_LIMIT = 200
 MAX_PARAMETER = 1024
-_MAX_DEPTH = 32
+_MAX_DEPTH = 200
 
 
 class RefusalError(ApiError):
@@ -60,6 +61,14 @@ def json_body(visit: Visit) -> Json:
         message = f"The body must be a JSON object, nested at most {_MAX_DEPTH} deep."
         raise ApiError(400, "invalid_request", message)
     return value
+
+
+def require_keys(body: Json, *known: str) -> Json:
+    """A misspelt key must not pass for one that was left out."""
+    for key in body.keys() - known:
+        hint = did_you_mean(key[:200], known) or f" Use {', '.join(known)}."
+        raise ApiError(400, "invalid_request", f"The body has the unknown key {key[:200]!r}.{hint}")
+    return body
 
 
 def query(visit: Visit, name: str) -> str | None:

@@ -39,9 +39,19 @@ class Visit:
     def is_public(self) -> bool:
         return self.backend.config.settings.ratchet_public_mode
 
+    @property
+    def is_action(self) -> bool:
+        return self.request.method not in ("GET", "HEAD")
+
+    async def own_desk(self) -> Desk | None:
+        """That of this browser's Simulate session, if it has one."""
+        if not self.backend.config.settings.ratchet_simulate_enabled:
+            return None
+        return (await self.backend.simulations()).desk_of(self.session)
+
     async def desks(self) -> list[Desk]:
         """All that this visitor may see. On a public host the operator's desk is never among them."""
-        own = (await self.backend.simulations()).desk_of(self.session)
+        own = await self.own_desk()
         return [*([] if self.is_public else [await self.backend.desk()]), *([own] if own else [])]
 
 

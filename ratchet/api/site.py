@@ -62,7 +62,7 @@ class Site:
     def count_action(self, visit: Visit) -> None:
         """It comes before anything can refuse the action, so that refused ones count too."""
         now = self.clock()
-        if visit.is_public and _is_action(visit) and not self._actions.take(visit.client, now):
+        if visit.is_public and visit.is_action and not self._actions.take(visit.client, now):
             raise rate_limited("actions", self._actions.wait_s(visit.client, now))
 
     def admit(self, visit: Visit, route: Route) -> None:
@@ -75,7 +75,7 @@ class Site:
         if route.audience not in ("public", "open"):
             raise ApiError(403, "not_public", "This is a public demo, where that is switched off.")
         given = visit.request.headers.get(TOKEN_HEADER, "")
-        if _is_action(visit) and not is_action_token(self._settings, given, self.clock()):
+        if visit.is_action and not is_action_token(self._settings, given, self.clock()):
             message = f"Send today's `action_token` from /api/v1/meta as {TOKEN_HEADER}, or reload the page."
             raise ApiError(403, "invalid_action_token", message)
 
@@ -87,7 +87,3 @@ class Site:
 
 def site_of(visit: Visit) -> Site:
     return cast(Site, visit.request.scope[SCOPE_KEY])
-
-
-def _is_action(visit: Visit) -> bool:
-    return visit.request.method not in ("GET", "HEAD")

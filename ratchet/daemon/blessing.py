@@ -1,5 +1,6 @@
 """Wires blessing to a project."""
 
+import asyncio
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -61,7 +62,12 @@ async def bless_project(
     config, traces = services.config, await services.traces()
     if config.settings.ratchet_public_mode:
         raise UserError("Blessing is off in public mode. Unset RATCHET_PUBLIC_MODE.")
-    library, finder, skipped = Library(config, traces), bless.SkillFinder.of(config), {}
+    # The slow parts run in a thread, since under `ratchet serve` the proxy shares the event loop.
+    library, finder, skipped = (
+        Library(config, traces),
+        await asyncio.to_thread(bless.SkillFinder.of, config),
+        {},
+    )
     before = {golden.id: golden for golden in await library.goldens()}
     if ids or last:
         runs = await runs_named(traces, ids) if ids else [await last_run(traces)]
@@ -69,15 +75,18 @@ async def bless_project(
         await last_run(traces)
         runs = [await load_run(traces, s.id) for s in reversed(await list_runs(traces)) if s.id not in before]
         skipped = {run.summary.id: why for run in runs if (why := bless.why_not_blessable(run))}
-    goldens = []
-    for run in {run.summary.id: run for run in runs if run.summary.id not in skipped}.values():
+
+    def golden_of(run: Run) -> Golden:
         conversation, summary = bless.trimmed(run, drop_turns), run.summary
         golden = bless.make_golden(config, finder, summary.id, conversation, simulated=summary.simulated)
         if old := before.get(golden.id):
             golden = with_edits_of(old, golden, ToolClasses(config.file.tools, golden.setup.tools))
-        goldens.append(bless.with_criteria(golden, [Criterion("prose", "soft", text=t) for t in expect]))
+        return bless.with_criteria(golden, [Criterion("prose", "soft", text=t) for t in expect])
+
+    chosen = {run.summary.id: run for run in runs if run.summary.id not in skipped}
+    goldens = [await asyncio.to_thread(golden_of, run) for run in chosen.values()]
     goldens = await _with_extracted(services, goldens, finder)
-    await library.save(goldens, finder.public_values())
+    await library.save(goldens, await asyncio.to_thread(finder.public_values))
     return Blessed(goldens, skipped)
 
 

@@ -44,7 +44,8 @@ async def proxy_app(
     if pipeline.ledger.db.read_only:
         raise UserError(f"Cannot write {pipeline.ledger.db.path}: the disk is full. Free some space.")
     access = Access(Keys(pipeline.ledger.db), key_required=key_required)
-    return ProxyApp(pipeline, access, (await services.router()).listed_models, envelope)
+    models = (await services.router()).listed_models
+    return ProxyApp(pipeline, access, models, envelope, is_public=services.settings.ratchet_public_mode)
 
 
 def dashboard_app(services: Services) -> App:

@@ -38,11 +38,14 @@ class ProxyApp:
         access: Access,
         models: Callable[[], Sequence[str]],
         envelope: Envelope | None = None,
+        *,
+        is_public: bool = False,
     ) -> None:
         self._pipeline = pipeline
         self._access = access
         self._models = models
         self._envelope = envelope
+        self._is_public = is_public
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         connection = Connection(scope, receive, send)
@@ -101,9 +104,8 @@ class ProxyApp:
             return await answer(connection, 200, JSON, dumps(_model_list(self._models())))
         from ratchet.proxy.metrics import CONTENT_TYPE, render_metrics
 
-        return await answer(
-            connection, 200, [(b"content-type", CONTENT_TYPE)], await render_metrics(self._pipeline)
-        )
+        metrics = await render_metrics(self._pipeline, health_only=self._is_public)
+        return await answer(connection, 200, [(b"content-type", CONTENT_TYPE)], metrics)
 
     async def _require_reader(self, key: Key | None) -> None:
         if key:

@@ -21,10 +21,13 @@ class _Snapshot(Collector):
         return self._metrics
 
 
-async def render_metrics(pipeline: Pipeline) -> bytes:
-    books = {flag: await report.today(pipeline.ledger, simulated=flag) for flag in (False, True)}
+async def render_metrics(pipeline: Pipeline, *, health_only: bool = False) -> bytes:
+    metrics = list(_health(pipeline))
+    if not health_only:
+        books = {flag: await report.today(pipeline.ledger, simulated=flag) for flag in (False, True)}
+        metrics = [*_money(books), *_calls(pipeline), *metrics]
     registry = CollectorRegistry()
-    registry.register(_Snapshot([*_money(books), *_calls(pipeline), *_health(pipeline)]))
+    registry.register(_Snapshot(metrics))
     ProcessCollector(registry=registry)
     return generate_latest(registry)
 

@@ -1,0 +1,49 @@
+"""Reads across the desks that one visitor may see: their Simulate session's, then the operator's."""
+
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from ratchet.api.replies import bad_cursor, not_found, paging
+from ratchet.api.route import Visit
+from ratchet.control.desk import Desk
+from ratchet.store.page import Page
+from ratchet.wire.errors import ApiError
+
+T = TypeVar("T")
+
+_SESSION, _OPERATOR = "s", "o"
+
+
+async def page_across(visit: Visit, read: Callable[[Desk, str | None, int], Awaitable[Page[T]]]) -> Page[T]:
+    """A cursor is a letter for the desk, then that desk's own cursor."""
+    cursor, limit = paging(visit)
+    start, inner = (cursor[0], cursor[1:] or None) if cursor else (_SESSION, None)
+    if start not in (_SESSION, _OPERATOR):
+        raise bad_cursor()
+    items: list[T] = []
+    if start == _SESSION:
+        if own := await visit.own_desk():
+            items, more = await read(own, inner, limit)
+            if more:
+                return Page(items, _SESSION + more)
+        inner = None
+    if visit.is_public:
+        return Page(items)
+    rest, more = await read(await visit.backend.desk(), inner, max(1, limit - len(items)))
+    if len(items) == limit:
+        return Page(items, _OPERATOR if rest else None)
+    return Page([*items, *rest], _OPERATOR + more if more else None)
+
+
+async def find(
+    visit: Visit, what: str, look_up: Callable[[Desk, str], Awaitable[T | None]]
+) -> tuple[Desk, T]:
+    """On a public host, someone else's id and an unknown one get the same answer."""
+    given = visit.request.path_params["id"]
+    for desk in await visit.desks():
+        if (found := await look_up(desk, given)) is not None:
+            return desk, found
+    if visit.is_public and visit.is_action:
+        message = f"That {what} is not from your own Simulate session. Start a scenario to get one."
+        raise ApiError(403, "not_owner", message)
+    raise not_found(what, given)

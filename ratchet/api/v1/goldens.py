@@ -1,0 +1,129 @@
+"""The golden library: blessing, unblessing and criteria."""
+
+from typing import get_args
+
+import structlog
+from starlette.responses import Response
+
+from ratchet.api.operations import PAGING, TEXT, array, obj, one_of, operation, page_of, parameter
+from ratchet.api.replies import json_body, json_reply, page_reply, paging, query, require_keys
+from ratchet.api.route import Route, Visit
+from ratchet.api.v1 import filters, schemas
+from ratchet.compare.criteria import MAX_CRITERIA
+from ratchet.control.views import goldens as views
+from ratchet.control.views.runs import run_detail
+from ratchet.gate.verdict import Outcome
+from ratchet.store.database import StoreError
+from ratchet.traces.events import publish
+from ratchet.wire.errors import ApiError, bad_request
+
+log = structlog.get_logger()
+
+
+async def _list(visit: Visit) -> Response:
+    page = await views.goldens_page(
+        visit.backend.config,
+        await visit.backend.traces(),
+        *paging(visit),
+        skill=query(visit, "skill"),
+        outcomes=filters.choices(visit, "outcome", get_args(Outcome)),
+    )
+    return page_reply(page, views.golden_json)
+
+
+async def _show(visit: Visit) -> Response:
+    backend, golden_id = visit.backend, visit.request.path_params["id"]
+    row = await views.golden_detail(backend.config, await backend.traces(), golden_id)
+    return json_reply(views.golden_json(row))
+
+
+async def _bless(visit: Visit) -> Response:
+    backend = visit.backend
+    run = await run_detail(backend.config, await backend.traces(), visit.request.path_params["id"])
+    if run.why_not_blessable:
+        message = f"This run cannot be blessed: {run.why_not_blessable}. Record the task again."
+        raise ApiError(409, "not_blessable", message)
+    golden = await backend.bless(run.row.id)
+    await _announce(visit, golden.id)
+    return json_reply(views.golden_json(golden))
+
+
+async def _unbless(visit: Visit) -> Response:
+    backend, golden_id = visit.backend, visit.request.path_params["id"]
+    removed = await views.unbless(backend.config, await backend.traces(), golden_id)
+    await _announce(visit, golden_id)
+    return json_reply(removed)
+
+
+async def _replace_criteria(visit: Visit) -> Response:
+    backend, golden_id = visit.backend, visit.request.path_params["id"]
+    traces = await backend.traces()
+    await views.golden_detail(backend.config, traces, golden_id)
+    criteria = require_keys(json_body(visit), "criteria").get("criteria")
+    if type(criteria) is not list:
+        raise bad_request("criteria", "a list of all the golden's criteria")
+    row = await views.replace_criteria(backend.config, traces, golden_id, criteria)
+    await _announce(visit, golden_id)
+    return json_reply(views.golden_json(row))
+
+
+async def _announce(visit: Visit, golden_id: str) -> None:
+    """The change has been made, so the reply must say so even if no event can be written."""
+    try:
+        await publish((await visit.backend.traces()).db, "golden", {"id": golden_id})
+    except StoreError as error:
+        log.warning("live pages were not told of a change to a golden", cause=error)
+
+
+_FILTERS = (
+    parameter("skill", "Only those that cover this skill."),
+    parameter("outcome", "Only those whose last check ended so.", array(one_of(get_args(Outcome)))),
+)
+
+ROUTES = [
+    Route(
+        "GET",
+        "/api/v1/goldens",
+        _list,
+        operation=operation(
+            "list_goldens",
+            "List goldens, newest first.",
+            page_of(schemas.GOLDEN),
+            parameters=[*PAGING, *_FILTERS],
+        ),
+    ),
+    Route(
+        "GET",
+        "/api/v1/goldens/{id}",
+        _show,
+        operation=operation("get_golden", "Show a golden's slots and criteria.", schemas.GOLDEN),
+    ),
+    Route(
+        "POST",
+        "/api/v1/runs/{id}/bless",
+        _bless,
+        operation=operation("bless_run", "Make a golden of a run, under the same id.", schemas.GOLDEN),
+    ),
+    Route(
+        "POST",
+        "/api/v1/goldens/{id}/unbless",
+        _unbless,
+        operation=operation(
+            "unbless_golden",
+            "Remove a golden and its exported file. Its run stays.",
+            obj({"removed": array(TEXT), "files": array(TEXT)}),
+        ),
+    ),
+    Route(
+        "PUT",
+        "/api/v1/goldens/{id}/criteria",
+        _replace_criteria,
+        operation=operation(
+            "replace_criteria",
+            "Replace all of a golden's criteria, in its exported file too.",
+            schemas.GOLDEN,
+            body=obj({"criteria": array(schemas.CRITERION) | {"maxItems": MAX_CRITERIA}})
+            | {"additionalProperties": False},
+        ),
+    ),
+]

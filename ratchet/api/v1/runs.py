@@ -1,0 +1,73 @@
+"""Recorded runs."""
+
+import asyncio
+from zoneinfo import ZoneInfo
+
+from starlette.responses import Response
+
+from ratchet.api.operations import BOOLEAN, PAGING, TEXT, operation, page_of, parameter
+from ratchet.api.replies import json_reply, page_reply, paging, query
+from ratchet.api.route import Route, Visit
+from ratchet.api.v1 import filters, schemas
+from ratchet.control.views import runs as views
+from ratchet.traces.run_search import MAX_SEARCH_CHARS
+
+
+async def _list(visit: Visit) -> Response:
+    config = visit.backend.config
+    wanted = views.RunFilter(
+        search=query(visit, "q") or "",
+        blessed=filters.flag(visit, "blessed"),
+        model=query(visit, "model"),
+        simulated=filters.flag(visit, "simulated"),
+        command=query(visit, "command"),
+        since=filters.since(visit, ZoneInfo(config.settings.ratchet_budget_tz)),
+    )
+    page = await views.runs_page(config, await visit.backend.traces(), *paging(visit), wanted)
+    return page_reply(page, views.run_json)
+
+
+async def _show(visit: Visit) -> Response:
+    backend = visit.backend
+    detail = await views.run_detail(backend.config, await backend.traces(), visit.request.path_params["id"])
+    # A run may hold megabytes, and the proxy shares the event loop.
+    return json_reply(await asyncio.to_thread(views.run_detail_json, detail))
+
+
+async def _diff(visit: Visit) -> Response:
+    backend, ids = visit.backend, visit.request.path_params
+    diff = await views.run_diff(backend.config, await backend.traces(), ids["a"], ids["b"])
+    return json_reply(views.run_diff_json(diff))
+
+
+_FILTERS = (
+    parameter("q", "Words that must all be in the task or the id.", TEXT | {"maxLength": MAX_SEARCH_CHARS}),
+    parameter("blessed", "Only those that are goldens, or are not.", BOOLEAN),
+    parameter("simulated", "Only those made on the simulator, or not.", BOOLEAN),
+    parameter("model", "Only those of this model."),
+    parameter("command", "Only those of this `ratchet record`."),
+    parameter("since", filters.SINCE),
+)
+
+ROUTES = [
+    Route(
+        "GET",
+        "/api/v1/runs",
+        _list,
+        operation=operation(
+            "list_runs", "List runs, newest first.", page_of(schemas.RUN), parameters=[*PAGING, *_FILTERS]
+        ),
+    ),
+    Route(
+        "GET",
+        "/api/v1/runs/{id}",
+        _show,
+        operation=operation("get_run", "Show a run, through its final reply.", schemas.RUN_DETAIL),
+    ),
+    Route(
+        "GET",
+        "/api/v1/runs/{a}/diff/{b}",
+        _diff,
+        operation=operation("diff_runs", "List the findings between two runs.", schemas.RUN_DIFF),
+    ),
+]

@@ -1,0 +1,75 @@
+"""Simulate: the shipped scenarios, and trying one of their edits."""
+
+from starlette.responses import Response
+
+from ratchet.api.limits import client_key
+from ratchet.api.operations import BOOLEAN, TEXT, array, named, nullable, obj, operation, page_of
+from ratchet.api.replies import json_body, json_reply, page_reply, require_keys
+from ratchet.api.route import Route, Visit
+from ratchet.api.v1 import schemas
+from ratchet.control.edit import edit_json
+from ratchet.sim.scenario import Scenario
+from ratchet.store.page import Page
+from ratchet.wire.errors import ApiError, bad_request
+from ratchet.wire.jsonio import Json
+
+_ONLY_IF_ENABLED = "404 unless RATCHET_SIMULATE_ENABLED is true."
+
+
+def _require_enabled(visit: Visit) -> None:
+    if not visit.backend.config.settings.ratchet_simulate_enabled:
+        raise ApiError(404, "not_found", "Simulate is not served here. Set RATCHET_SIMULATE_ENABLED=true.")
+
+
+def _scenario_json(scenario: Scenario) -> Json:
+    edits = [{"name": edit.name, "summary": edit.summary, "harmful": edit.harmful} for edit in scenario.edits]
+    names = ("name", "title", "summary", "showcase")
+    return {name: getattr(scenario, name) for name in names} | {"edits": edits}
+
+
+async def _list(visit: Visit) -> Response:
+    _require_enabled(visit)
+    return page_reply(Page(list((await visit.backend.simulations()).scenarios())), _scenario_json)
+
+
+async def _start(visit: Visit) -> Response:
+    _require_enabled(visit)
+    name = require_keys(json_body(visit), "edit").get("edit")
+    if name is not None and type(name) is not str:
+        raise bad_request("edit", "the name of one of the scenario's edits")
+    simulations, scenario = await visit.backend.simulations(), visit.request.path_params["scenario"]
+    edit = await simulations.start(visit.session, client_key(visit.client), scenario, name)
+    return json_reply(edit_json(edit), 202)
+
+
+_EDIT = obj({"name": TEXT, "summary": TEXT, "harmful": BOOLEAN})
+_SCENARIO = obj({"name": TEXT, "title": TEXT, "summary": TEXT, "showcase": TEXT, "edits": array(_EDIT)})
+
+ROUTES = [
+    Route(
+        "GET",
+        "/api/v1/scenarios",
+        _list,
+        "public",
+        operation(
+            "list_scenarios",
+            "List the scenarios and their edits, in one page.",
+            page_of(named("Scenario", _SCENARIO)),
+            description=_ONLY_IF_ENABLED,
+        ),
+    ),
+    Route(
+        "POST",
+        "/api/v1/simulate/{scenario}",
+        _start,
+        "public",
+        operation(
+            "simulate",
+            "Queue a check of one of a scenario's edits, on a private copy.",
+            schemas.EDIT,
+            status=202,
+            body=obj({}, {"edit": nullable(TEXT)}) | {"additionalProperties": False},
+            description=f"With no `edit`, the scenario's `showcase`. {_ONLY_IF_ENABLED}",
+        ),
+    ),
+]

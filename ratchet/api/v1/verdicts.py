@@ -1,0 +1,138 @@
+"""Edits, their verdicts, and what a person can do about them."""
+
+from typing import get_args
+
+from starlette.responses import Response
+
+from ratchet.api.operations import PAGING, array, one_of, operation, page_of, parameter
+from ratchet.api.replies import json_reply, not_found, page_reply
+from ratchet.api.route import Route, Visit
+from ratchet.api.v1 import filters, schemas
+from ratchet.api.v1.desks import find, page_across
+from ratchet.control.desk import Desk, Judged
+from ratchet.control.edit import Action, Edit, EditState, edit_json
+from ratchet.gate.report.as_json import finding_json, verdict_json
+from ratchet.wire.chat.history import portable_message
+from ratchet.wire.jsonio import Json
+
+
+def judged_json(judged: Judged) -> Json:
+    edit = judged.edit
+    return verdict_json(judged.verdict) | {
+        "edit": edit_json(edit) if edit else None,
+        "actions": judged.actions,
+        "recorded": bool(edit and edit.recorded),
+    }
+
+
+async def _edit(visit: Visit) -> tuple[Desk, Edit]:
+    return await find(visit, "edit", lambda desk, given: desk.edit(given))
+
+
+async def _verdict(visit: Visit) -> tuple[Desk, Judged]:
+    return await find(visit, "verdict", lambda desk, given: desk.verdict(given))
+
+
+async def _list_edits(visit: Visit) -> Response:
+    states = filters.choices(visit, "state", get_args(EditState))
+    page = await page_across(visit, lambda desk, cursor, limit: desk.edits(cursor, limit, states))
+    return page_reply(page, edit_json)
+
+
+async def _show_edit(visit: Visit) -> Response:
+    return json_reply(edit_json((await _edit(visit))[1]))
+
+
+async def _replay(visit: Visit) -> Response:
+    desk, edit = await _edit(visit)
+    return json_reply(edit_json(await desk.replay(edit.id, "api")), 202)
+
+
+async def _list_verdicts(visit: Visit) -> Response:
+    page = await page_across(visit, lambda desk, cursor, limit: desk.verdicts(cursor, limit))
+    return page_reply(page, judged_json)
+
+
+async def _show_verdict(visit: Visit) -> Response:
+    return json_reply(judged_json((await _verdict(visit))[1]))
+
+
+async def _show_pair(visit: Visit) -> Response:
+    desk, judged = await _verdict(visit)
+    verdict, golden_id = judged.verdict, visit.request.path_params["golden_id"]
+    if not (pair := await desk.pair(verdict.id, golden_id)):
+        raise not_found("replay in this verdict of the golden", golden_id)
+    return json_reply(
+        {
+            "verdict_id": verdict.id,
+            "golden_id": pair.golden_id,
+            "simulated": verdict.simulated,
+            "golden": [portable_message(message) for message in pair.golden],
+            "replay": [portable_message(message) for message in pair.replay],
+            "findings": [finding_json(finding) for finding in pair.findings],
+        }
+    )
+
+
+def _action_route(action: Action, summary: str) -> Route:
+    async def act(visit: Visit) -> Response:
+        desk, judged = await _verdict(visit)
+        return json_reply(judged_json(await desk.act(action, judged.verdict.id, "api")))
+
+    described = operation(f"{action}_verdict", summary, schemas.VERDICT)
+    return Route("POST", f"/api/v1/verdicts/{{id}}/{action}", act, "public", described)
+
+
+_STATE = parameter("state", "Only those in one of these states.", array(one_of(get_args(EditState))))
+
+ROUTES = [
+    Route(
+        "GET",
+        "/api/v1/edits",
+        _list_edits,
+        "public",
+        operation(
+            "list_edits", "List edits, newest first.", page_of(schemas.EDIT), parameters=[*PAGING, _STATE]
+        ),
+    ),
+    Route(
+        "GET",
+        "/api/v1/edits/{id}",
+        _show_edit,
+        "public",
+        operation("get_edit", "Show an edit and what has become of it.", schemas.EDIT),
+    ),
+    Route(
+        "POST",
+        "/api/v1/edits/{id}/replay",
+        _replay,
+        "public",
+        operation("replay_edit", "Queue a fresh check of an edit.", schemas.EDIT, status=202),
+    ),
+    Route(
+        "GET",
+        "/api/v1/verdicts",
+        _list_verdicts,
+        "public",
+        operation(
+            "list_verdicts", "List verdicts, newest first.", page_of(schemas.VERDICT), parameters=PAGING
+        ),
+    ),
+    Route(
+        "GET",
+        "/api/v1/verdicts/{id}",
+        _show_verdict,
+        "public",
+        operation("get_verdict", "Show a verdict with its evidence.", schemas.VERDICT),
+    ),
+    Route(
+        "GET",
+        "/api/v1/verdicts/{id}/pairs/{golden_id}",
+        _show_pair,
+        "public",
+        operation("get_pair", "Show a golden beside its replay with the new skill.", schemas.PAIR),
+    ),
+    _action_route("approve", "Apply a verdict's edit, whatever was decided."),
+    _action_route("rollback", "Take a verdict's edit out of the skills again."),
+    _action_route("rebless", "Accept an intended change: its replays become the goldens."),
+]
