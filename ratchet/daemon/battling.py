@@ -1,15 +1,61 @@
 """Wires the battle page to the arena's models and to its own file."""
 
-from ratchet.arena.battle.battles import Battles
+from __future__ import annotations
+
+import functools
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from ratchet.arena.battle.schema import ARENA_FILE, open_arena_file
 from ratchet.daemon.services import Services
 
+if TYPE_CHECKING:
+    from ratchet.arena.battle.battles import Battles
+    from ratchet.arena.models import Models
 
-async def open_battles(services: Services) -> Battles:
+_GRACE_S = 10
+
+
+async def open_battles(services: Services, clock: Callable[[], float] = time.time) -> Battles:
+    from ratchet.arena.battle.battles import Battles
+    from ratchet.arena.battle.polls import Polls
+    from ratchet.arena.battle.store import BattleStore
+    from ratchet.arena.pool import load_pool
+    from ratchet.daemon.arena import open_models
+
     async def open_part() -> Battles:
-        return Battles()
+        vault = (await services.traces()).vault
+        db = await open_arena_file(services.settings.ratchet_data_dir)
+        services.push_async_callback(db.close)
+
+        async def open_own_models() -> Models:
+            models = await open_models(services)
+            # Pushed after the ledger and the providers, so that calls end before those close.
+            services.push_async_callback(battles.stop, _GRACE_S)
+            return models
+
+        battles = Battles(
+            BattleStore(db, vault, capture=services.settings.ratchet_capture == "on"),
+            Polls(db, clock),
+            functools.cache(lambda: load_pool(services.config)),
+            lambda: services.once("battle models", open_own_models),
+            clock,
+        )
+        return battles
 
     return await services.once("battles", open_part)
 
 
 async def purge_battles(services: Services, before: float) -> int:
-    return 0
+    """Removes the words of battles begun before that time, and keeps the leaderboard. It needs no key."""
+    from ratchet.arena.battle.store import purge
+
+    folder = services.settings.ratchet_data_dir
+    if not (folder / ARENA_FILE).exists():
+        return 0
+    db = await open_arena_file(folder)
+    try:
+        return await purge(db, before)
+    finally:
+        await db.close()

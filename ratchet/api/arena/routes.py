@@ -1,5 +1,100 @@
 """The battle page and the audience vote."""
 
+from ratchet.api.arena import phones, presenter
+from ratchet.api.arena.schemas import BATTLE, HAND_VOTE, LEADERBOARD, NEW_BATTLE, SUMMARY
+from ratchet.api.operations import BOOLEAN, PAGING, TEXT, operation, page_of, parameter
 from ratchet.api.route import Route
 
-ROUTES: list[Route] = []
+_ARENA = "/api/v1/arena"
+_BATTLE = f"{_ARENA}/battles/{{id}}"
+_RACE = "The first vote decides the battle. Any later one gets 409 `already_voted`."
+
+ROUTES: list[Route] = [
+    Route("GET", "/arena", presenter.arena_page),
+    Route(
+        "GET",
+        f"{_ARENA}/battles",
+        presenter.list_battles,
+        operation=operation("listBattles", "Battles, newest first", page_of(SUMMARY), parameters=PAGING),
+    ),
+    Route(
+        "POST",
+        f"{_ARENA}/battles",
+        presenter.start_battle,
+        operation=operation("startBattle", "Ask two models one prompt", BATTLE, status=202, body=NEW_BATTLE),
+    ),
+    Route(
+        "GET",
+        _BATTLE,
+        presenter.show_battle,
+        operation=operation("getBattle", "One battle, blind until its vote", BATTLE),
+    ),
+    Route(
+        "GET",
+        f"{_BATTLE}/events",
+        presenter.battle_events,
+        operation=operation(
+            "watchBattle",
+            "The answers as they arrive",
+            TEXT,
+            media_type="text/event-stream",
+            description="A `battle` event holds the whole battle, and a `delta` event the `text` and "
+            "`reasoning` that one `seat` has added. It ends once both answers have.",
+        ),
+    ),
+    Route(
+        "POST",
+        f"{_BATTLE}/vote",
+        presenter.vote_by_hand,
+        operation=operation("voteOnBattle", "Vote by hand", BATTLE, body=HAND_VOTE, description=_RACE),
+    ),
+    Route(
+        "POST",
+        f"{_BATTLE}/jury",
+        presenter.hand_to_jury,
+        operation=operation("judgeBattle", "Let the jury vote", BATTLE, description=_RACE),
+    ),
+    Route(
+        "POST",
+        f"{_BATTLE}/poll",
+        presenter.open_poll,
+        operation=operation("openPoll", "Let the audience vote", BATTLE),
+    ),
+    Route(
+        "GET",
+        f"{_BATTLE}/poll/qr.svg",
+        presenter.poll_qr_code,
+        operation=operation("getPollQrCode", "The poll's QR code", TEXT, media_type="image/svg+xml"),
+    ),
+    Route(
+        "POST",
+        f"{_BATTLE}/poll/close",
+        presenter.close_poll,
+        operation=operation("closePoll", "Record the audience's plurality", BATTLE, description=_RACE),
+    ),
+    Route(
+        "GET",
+        f"{_ARENA}/leaderboard",
+        presenter.leaderboard,
+        operation=operation(
+            "getLeaderboard",
+            "Ratings from the battles' votes",
+            LEADERBOARD,
+            parameters=[
+                parameter("simulated", "Which battles. By default, as the upstream is now.", BOOLEAN)
+            ],
+        ),
+    ),
+    Route(
+        "GET",
+        f"{_ARENA}/export",
+        presenter.export,
+        operation=operation(
+            "exportBattles", "Decided battles, one a line, masked", TEXT, media_type="application/x-ndjson"
+        ),
+    ),
+    Route("GET", "/vote", phones.join_page, "audience"),
+    Route("GET", "/vote/{code}", phones.poll_page, "audience"),
+    Route("GET", "/api/audience/{code}", phones.poll_status, "audience"),
+    Route("POST", "/api/audience/{code}/vote", phones.cast_vote, "audience"),
+]

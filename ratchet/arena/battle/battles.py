@@ -1,5 +1,171 @@
-"""Starts battles and takes the vote on each."""
+"""Starts battles and takes the vote on each. Calls run in tasks of their own, so a browser may leave."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from random import SystemRandom
+
+import structlog
+from msgspec.structs import replace
+
+from ratchet.arena.battle.answering import answer
+from ratchet.arena.battle.battle import Battle, Content, Decision, Side, Thinking, Words
+from ratchet.arena.battle.deciding import no_such_battle, require_ready
+from ratchet.arena.battle.draw import draw
+from ratchet.arena.battle.judging import ask_jury
+from ratchet.arena.battle.live import Live
+from ratchet.arena.battle.polls import Polls
+from ratchet.arena.battle.store import BattleStore
+from ratchet.arena.models import Models
+from ratchet.arena.pool import Candidate, Pool
+from ratchet.arena.records import Choice
+from ratchet.store.database import StoreError
+from ratchet.store.page import Page
+from ratchet.wire.errors import ApiError
+from ratchet.wire.jsonio import Json
+
+log = structlog.get_logger()
+
+MAX_AT_ONCE = 8
 
 
 class Battles:
-    pass
+    def __init__(
+        self,
+        store: BattleStore,
+        polls: Polls,
+        pool: Callable[[], Pool],
+        models: Callable[[], Awaitable[Models]],
+        clock: Callable[[], float],
+    ) -> None:
+        """`pool` and `models` may raise UserError. Reading battles and voting on them need neither."""
+        self.store = store
+        self.polls = polls
+        self.pool = pool
+        self._models = models
+        self._clock = clock
+        self._live: dict[str, Live] = {}
+        # By battle. One is answered, and only then judged.
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+
+    async def start(self, prompt: str, a: str | None, b: str | None, thinking: Thinking) -> Battle:
+        first, second = draw(self.pool(), a, b, SystemRandom())
+        models = await self._models()
+        if len(self._live) >= MAX_AT_ONCE:
+            message = f"{MAX_AT_ONCE} battles are still being answered. Wait for one to finish."
+            raise ApiError(429, "too_many_battles", message, retry=True)
+        words = (Words(), Words())
+        battle = Battle(
+            id=f"battle_{secrets.token_hex(8)}",
+            at=self._now(),
+            simulated=models.simulated,
+            thinking=thinking,
+            sides=(_side(first, a), _side(second, b)),
+            content=Content(prompt, words),
+        )
+        self._live[battle.id] = live = Live(battle, words)
+        try:
+            await self.store.add(battle, prompt)
+        except BaseException:
+            del self._live[battle.id]
+            raise
+        self._run(battle.id, self._answer(models, (first, second), prompt, live))
+        return battle
+
+    async def _answer(self, models: Models, pair: tuple[Candidate, ...], prompt: str, live: Live) -> None:
+        battle = live.battle
+        try:
+            await asyncio.gather(*(answer(models, one, prompt, live, seat) for seat, one in enumerate(pair)))
+            failed = any(side.error_code for side in battle.sides)
+            await self.store.finish(replace(battle, state="void" if failed else "ready"))
+        except StoreError as error:
+            log.warning("a battle could not be saved", cause=error)
+        finally:
+            del self._live[battle.id]
+            live.revise(over=True)
+
+    async def get(self, battle_id: str) -> Battle:
+        if live := self._live.get(battle_id):
+            return live.battle
+        if battle := await self.store.get(battle_id, masked=False):
+            return _unless_orphaned(battle, ())
+        raise no_such_battle()
+
+    async def newest(self, before: int | None, limit: int) -> Page[Battle]:
+        were_live = set(self._live)
+        found, cursor = await self.store.newest(before, limit)
+        return Page([_unless_orphaned(each, were_live | set(self._live)) for each in found], cursor)
+
+    async def watch(self, battle_id: str) -> AsyncIterator[Battle | Json]:
+        """As `Live.watch`, ending with the battle as it was stored."""
+        if live := self._live.get(battle_id):
+            async for change in live.watch():
+                yield change
+        yield await self.get(battle_id)
+
+    async def vote(self, battle_id: str, winner: Choice) -> None:
+        await self._ready(battle_id)
+        await self.store.decide(battle_id, Decision(winner, "human", self._now()))
+
+    async def open_poll(self, battle_id: str) -> None:
+        await self._with_answers(battle_id)
+        await self.polls.open(battle_id)
+
+    async def judge(self, battle_id: str) -> None:
+        """Those who ask while the jury sits share its ruling, and pay once."""
+        battle, content = await self._with_answers(battle_id)
+
+        async def sit() -> None:
+            winner, votes = await ask_jury(await self._models(), self.pool(), battle, content)
+            judged = replace(battle, content=replace(content, jury=votes))
+            await self.store.decide_with_reasons(judged, Decision(winner, "jury", self._now()))
+
+        await asyncio.shield(self._tasks.get(battle_id) or self._run(battle_id, sit()))
+
+    async def stop(self, grace_s: float) -> None:
+        """Lets calls settle at their usage. One that takes longer is cut off, and charged in full."""
+        if tasks := list(self._tasks.values()):
+            _, late = await asyncio.wait(tasks, timeout=grace_s)
+            for task in late:
+                task.cancel()
+            await asyncio.gather(*late, return_exceptions=True)
+
+    async def _ready(self, battle_id: str) -> Battle:
+        battle = await self.get(battle_id)
+        require_ready(battle.state)
+        return battle
+
+    async def _with_answers(self, battle_id: str) -> tuple[Battle, Content]:
+        battle = await self._ready(battle_id)
+        if battle.content is None:
+            raise ApiError(410, "battle_purged", "This battle's answers are no longer kept. Start another.")
+        return battle, battle.content
+
+    def _run(self, battle_id: str, work: Awaitable[None]) -> asyncio.Task[None]:
+        async def run() -> None:
+            try:
+                await work
+            finally:
+                del self._tasks[battle_id]
+
+        self._tasks[battle_id] = task = asyncio.create_task(run())
+        # Whoever asked may have left, and a refusal that nobody hears is no fault.
+        task.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return task
+
+    def _now(self) -> int:
+        return int(self._clock() * 1000)
+
+
+def _side(candidate: Candidate, pick: str | None) -> Side:
+    return Side(model=candidate.key, name=candidate.name, picked=pick is not None)
+
+
+def _unless_orphaned(battle: Battle, live: Collection[str]) -> Battle:
+    if battle.state != "answering" or battle.id in live:
+        return battle
+    for side in battle.sides:
+        side.finished, side.error_code = True, "interrupted"
+    for words in battle.content.words if battle.content else ():
+        words.error = "Ratchet stopped, or could not write to its disk, before this answer was saved."
+    return replace(battle, state="void")

@@ -1,0 +1,43 @@
+"""Whether phones can reach the address in the QR code."""
+
+from ipaddress import ip_address
+from urllib.parse import urlsplit
+
+_LAN_SUFFIXES = (".local", ".lan", ".home.arpa", ".internal")
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
+
+
+def _is_nowhere(host: str) -> bool:
+    return _is_loopback(host) or host in ("0.0.0.0", "::")
+
+
+def _is_on_lan(host: str) -> bool:
+    try:
+        return not ip_address(host).is_global
+    except ValueError:
+        return "." not in host or host.endswith(_LAN_SUFFIXES)
+
+
+def reach_warning(public_url: str, bound_host: str, bound_port: int) -> str | None:
+    """Any other name is taken to be a tunnel or a reverse proxy, which reaches loopback by itself."""
+    host = (urlsplit(public_url).hostname or "").rstrip(".")
+    if _is_nowhere(host):
+        return (
+            f"Phones cannot reach {public_url}: that address works only on this computer. Set "
+            f"RATCHET_PUBLIC_URL to a tunnel's URL, or to http://<this computer's LAN address>:{bound_port} "
+            "with RATCHET_DASHBOARD_HOST=0.0.0.0 and RATCHET_OPERATOR_TOKEN. Then restart ratchet serve; "
+            "this battle is kept."
+        )
+    if _is_on_lan(host) and _is_loopback(bound_host):
+        return (
+            f"Phones cannot reach {public_url} unless a reverse proxy answers there: the dashboard listens only "
+            f"on {bound_host}. Set RATCHET_DASHBOARD_HOST=0.0.0.0 and RATCHET_OPERATOR_TOKEN. Then restart "
+            "ratchet serve; this battle is kept."
+        )
+    return None

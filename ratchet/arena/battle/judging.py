@@ -1,0 +1,52 @@
+"""Hands a battle to the jury. Until it has decided, nothing that it said may be shown."""
+
+import structlog
+
+from ratchet.arena.battle.battle import Battle, Content
+from ratchet.arena.jury import Jury
+from ratchet.arena.models import STOP_CODES, Models
+from ratchet.arena.pool import Pool
+from ratchet.arena.records import Answer, Choice, Prompt, Vote
+from ratchet.config.errors import UserError
+from ratchet.wire.errors import ApiError
+
+log = structlog.get_logger()
+
+
+async def ask_jury(
+    models: Models, pool: Pool, battle: Battle, content: Content
+) -> tuple[Choice, tuple[Vote, ...]]:
+    """Its errors name no judge, since who sat and who stood down would tell who the contestants are."""
+    a, b = (
+        Answer(model=side.model, text=words.text, truncated=side.truncated)
+        for side, words in zip(battle.sides, content.words, strict=True)
+    )
+    try:
+        votes, outcome = await Jury(models, pool).judge(Prompt(battle.id, content.prompt), a, b)
+    except (ApiError, UserError) as error:
+        log.warning("the jury could not sit", cause=str(error))
+        if isinstance(error, ApiError) and error.code in STOP_CODES:
+            raise _stopped(error) from None
+        raise _undecided() from None
+    if outcome == "inconclusive" or outcome == "void":
+        said = {vote.judge: vote.error or vote.choice or "flipped with the seats" for vote in votes}
+        log.warning("the jury did not decide", votes=models.mask(str(said)))
+        raise _undecided()
+    return outcome, votes
+
+
+def _undecided() -> ApiError:
+    message = (
+        "The jury could not decide: too few judges gave the same vote in both seat orders. "
+        "Ratchet's log has the details. Vote by hand, or let the audience vote."
+    )
+    return ApiError(422, "jury_undecided", message)
+
+
+def _stopped(error: ApiError) -> ApiError:
+    if error.code == "budget_exceeded":
+        cause = "a spending cap is reached. See the Costs page, and raise it with `ratchet cap`"
+    else:
+        cause = "Ratchet could not reserve the money just now. Try again"
+    message = f"The jury did not finish: {cause}. A vote by hand or by the audience costs nothing."
+    return ApiError(error.status, error.code, message, retry=error.retry)

@@ -1,0 +1,157 @@
+"""Battles on disk. Their words are sealed as a run's are."""
+
+import hashlib
+import sqlite3
+from collections.abc import AsyncIterator
+from typing import Any
+
+import msgspec
+
+from ratchet.arena.battle.battle import Battle, Content, Decision, Result, Side
+from ratchet.arena.battle.deciding import decide
+from ratchet.store.database import Database
+from ratchet.store.page import Page
+from ratchet.traces.privacy.key import KeyLostError
+from ratchet.traces.privacy.vault import Sealed, Vault
+from ratchet.traces.purge import rewrite
+from ratchet.wire.jsonio import dumps, dumps_text, loads
+
+_COLUMNS = "id, at, simulated, thinking, state, sides, decision, content, originals"
+_HELD_IN_MEMORY = 100
+_ROWS_PER_READ = 50
+
+
+class BattleStore:
+    """With `capture` off, words stay in memory, for the latest battles only."""
+
+    def __init__(self, db: Database, vault: Vault, *, capture: bool = True) -> None:
+        self._db = db
+        self._vault = vault
+        self._capture = capture
+        self._held: dict[str, Sealed] = {}
+
+    async def add(self, battle: Battle, prompt: str) -> None:
+        # Battles on one prompt are resampled together, even after a purge.
+        prompt_id = hashlib.sha256(dumps(self._vault.mask(prompt))).hexdigest()[:16]
+        facts = (battle.id, battle.at, battle.simulated, battle.thinking, prompt_id)
+        row = (*facts, battle.state, dumps_text(battle.sides), *self._seal(battle))
+        await self._db.write(
+            lambda db: (
+                db.execute("INSERT INTO battles VALUES (?, ?, ?, ?, ?, ?, ?, NULL, ?, ?)", row).rowcount
+            )
+        )
+
+    async def finish(self, battle: Battle) -> None:
+        row = (battle.state, dumps_text(battle.sides), *self._seal(battle), battle.id)
+        update = "UPDATE battles SET state = ?, sides = ?, content = ?, originals = ? WHERE id = ?"
+        await self._db.write(lambda db: db.execute(update, row).rowcount)
+
+    async def decide(self, battle_id: str, decision: Decision) -> None:
+        await self._db.write(lambda db: decide(db, battle_id, decision))
+
+    async def decide_with_reasons(self, battle: Battle, decision: Decision) -> None:
+        """Also stores the battle's content, which now holds what the jury said, if this vote is first."""
+        sealed = self._vault.seal(dumps(battle.content))
+
+        def work(db: sqlite3.Connection) -> None:
+            decide(db, battle.id, decision)
+            if self._capture:
+                db.execute("UPDATE battles SET content = ?, originals = ? WHERE id = ?", (*sealed, battle.id))
+
+        await self._db.write(work)
+        if not self._capture:
+            self._hold(battle.id, sealed)
+
+    async def get(self, battle_id: str, *, masked: bool) -> Battle | None:
+        """`masked` leaves stand-ins in place of personal data."""
+        query = f"SELECT {_COLUMNS} FROM battles WHERE id = ?"
+        row = await self._db.read(lambda db: db.execute(query, (battle_id,)).fetchone())
+        return self._battle(row, masked) if row else None
+
+    async def newest(self, before: int | None, limit: int) -> Page[Battle]:
+        """`before` is an earlier page's cursor."""
+        query = f"SELECT rowid, {_COLUMNS} FROM battles WHERE rowid < ? ORDER BY 1 DESC LIMIT ?"
+        rows = await self._db.read(lambda db: db.execute(query, (before or 2**62, limit + 1)).fetchall())
+        battles = [self._battle(row[1:], masked=False) for row in rows[:limit]]
+        return Page(battles, str(rows[limit - 1][0]) if len(rows) > limit else None)
+
+    async def decided(self) -> AsyncIterator[Battle]:
+        """Oldest first, and masked."""
+        after = 0
+        while rows := await self._decided_after(after):
+            after = rows[-1][0]
+            for row in rows:
+                yield self._battle(row[1:], masked=True)
+
+    async def _decided_after(self, rowid: int) -> list[Any]:
+        query = (
+            f"SELECT rowid, {_COLUMNS} FROM battles WHERE rowid > ? AND state = 'decided' ORDER BY 1 LIMIT ?"
+        )
+        return await self._db.read(lambda db: db.execute(query, (rowid, _ROWS_PER_READ)).fetchall())
+
+    async def results(self, simulated: bool) -> list[Result]:
+        def work(db: sqlite3.Connection) -> list[Result]:
+            query = "SELECT prompt_id, sides, decision FROM battles WHERE state = 'decided' AND simulated = ?"
+            rows = db.execute(f"{query} ORDER BY rowid", (simulated,))
+            return [
+                Result(prompt, _sides(sides), loads(decision)["winner"]) for prompt, sides, decision in rows
+            ]
+
+        return await self._db.read(work)
+
+    def _seal(self, battle: Battle) -> tuple[bytes | None, bytes | None]:
+        sealed = self._vault.seal(dumps(battle.content))
+        if self._capture:
+            return sealed
+        self._hold(battle.id, sealed)
+        return None, None
+
+    def _hold(self, battle_id: str, sealed: Sealed) -> None:
+        self._held[battle_id] = sealed
+        if len(self._held) > _HELD_IN_MEMORY:
+            del self._held[next(iter(self._held))]
+
+    def _battle(self, row: Any, masked: bool) -> Battle:
+        battle_id, at, simulated, thinking, state, sides, decision, data, originals = row
+        sealed = Sealed(data, originals) if data else self._held.get(battle_id)
+        return Battle(
+            id=battle_id,
+            at=at,
+            simulated=bool(simulated),
+            thinking=thinking,
+            state=state,
+            sides=_sides(sides),
+            decision=msgspec.json.decode(decision, type=Decision) if decision else None,
+            content=self._content(sealed, masked) if sealed else None,
+        )
+
+    def _content(self, sealed: Sealed, masked: bool) -> Content:
+        try:
+            data = sealed.data if masked else self._vault.unseal(*sealed)
+        except KeyLostError:
+            # The key was given up since. The stand-ins are all that is left.
+            data = sealed.data
+        return msgspec.convert(loads(data), Content)
+
+
+def _sides(text: str) -> tuple[Side, Side]:
+    return msgspec.json.decode(text, type=tuple[Side, Side])
+
+
+async def purge(db: Database, before: float) -> int:
+    """Removes the words, polls and ballots of battles begun before then. Results stay. Needs no key."""
+
+    def work(connection: sqlite3.Connection) -> int:
+        cutoff = (before * 1000,)
+        old_polls = "FROM polls WHERE battle_id IN (SELECT id FROM battles WHERE at < ?)"
+        connection.execute(f"DELETE FROM ballots WHERE code IN (SELECT code {old_polls})", cutoff)
+        connection.execute(f"DELETE {old_polls}", cutoff)
+        undecided = connection.execute("DELETE FROM battles WHERE at < ? AND state != 'decided'", cutoff)
+        emptied = connection.execute(
+            "UPDATE battles SET content = NULL, originals = NULL WHERE at < ? AND content IS NOT NULL", cutoff
+        )
+        return undecided.rowcount + emptied.rowcount
+
+    if purged := await db.write(work):
+        await rewrite(db)
+    return purged
