@@ -13,8 +13,8 @@ from ratchet.config.load import Config
 from ratchet.gate.sampling.model import Arm
 from ratchet.proxy.client import PipelineClient
 from ratchet.replay.batch import Agent, Effects, Script
-from ratchet.replay.dispatch import Order
 from ratchet.replay.harness.effects import is_prose
+from ratchet.replay.order import Order
 from ratchet.replay.pricing import price_replay
 from ratchet.replay.stage import names_in, spans_from
 from ratchet.skills.edit import Edit, diff

@@ -1,7 +1,8 @@
 """Judges one proposal: plan, replay, decide."""
 
+import contextlib
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import Protocol
 
 from msgspec.structs import replace
@@ -11,6 +12,7 @@ from ratchet.gate.case import Case, Proposal
 from ratchet.gate.controls import StoredControls
 from ratchet.gate.decide import decide, results_of
 from ratchet.gate.experiment import Experiment
+from ratchet.gate.journal import Journal
 from ratchet.gate.model_costs import compare_costs
 from ratchet.gate.plan import Estimate, Plan, make_plan
 from ratchet.gate.results import pair_of, subject, successor_of
@@ -20,10 +22,12 @@ from ratchet.gate.summary import counts
 from ratchet.gate.verdict import Checked, Verdict
 from ratchet.gate.workbench import Workbench
 from ratchet.judge.cascade import Judges
+from ratchet.judge.costs import TierCosts
 from ratchet.judge.drift import Drift
 from ratchet.judge.search import open_search
 from ratchet.replay.dispatch import Dispatcher
 from ratchet.replay.runner.base import Runner
+from ratchet.replay.sandbox.child import despite_cancelling
 from ratchet.traces.golden import Golden
 from ratchet.traces.ids import Ids, name_of
 
@@ -54,6 +58,7 @@ async def check(
     goldens: Sequence[Golden],
     base: str,
     progress: Progress,
+    journal: Journal | None = None,
 ) -> Checked:
     """`base` is only the label of the proposal's base."""
     blank = Verdict(
@@ -76,7 +81,11 @@ async def check(
     if plan.ready:
         progress.planned(plan.estimate)
     dispatcher = Dispatcher(bench.config, bench.pipeline.ledger, runner, bench.payer, progress.played)
-    experiment, conclusion = await _experiment(bench, proposal, plan.ready, judges, dispatcher, progress)
+    journal = journal or Journal(bench)
+    async with _resuming(journal, judges):
+        experiment, conclusion = await _experiment(
+            bench, proposal, plan.ready, judges, dispatcher, progress, journal
+        )
     results = results_of(proposal, plan, experiment, conclusion)
     verdict = decide(blank, proposal, plan, experiment, conclusion, results, dispatcher)
     if proposal.model:
@@ -94,6 +103,19 @@ async def check(
     return Checked(verdict, proposal.candidate.digest, {} if proposal.model else successors, pairs)
 
 
+@contextlib.asynccontextmanager
+async def _resuming(journal: Journal, judges: Judges | None) -> AsyncIterator[None]:
+    """Carries the judges' bill from one attempt to the next, and leaves nothing unwritten."""
+    if judges:
+        judges.costs = journal.get("judges", TierCosts) or judges.costs
+    try:
+        yield
+    finally:
+        if judges:
+            journal.put("judges", judges.costs)
+        await despite_cancelling(journal.flush())
+
+
 async def _experiment(
     bench: Workbench,
     proposal: Proposal,
@@ -101,13 +123,18 @@ async def _experiment(
     judges: Judges | None,
     dispatcher: Dispatcher,
     progress: Progress,
+    journal: Journal,
 ) -> tuple[Experiment, Conclusion]:
     settings = bench.config.settings
     search = open_search(settings, StoredQuota(bench), simulated=bench.config.simulated)
     drift = Drift(search, bench.traces.vault.mask) if settings.ratchet_feature_drift else None
     stored, assessor = StoredControls(bench, cases, judged=bool(judges)), Assessor(proposal, judges, drift)
     experiment = Experiment(
-        cases, await stored.load(), assessor, controls=settings.ratchet_feature_control_replays
+        cases,
+        await stored.load(journal),
+        assessor,
+        journal,
+        controls=settings.ratchet_feature_control_replays,
     )
     conclusion = await experiment.run(dispatcher, progress.asked)
     await stored.save(list(experiment.trials.values()))

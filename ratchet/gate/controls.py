@@ -3,11 +3,13 @@
 import hashlib
 import time
 from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 
 from ratchet import __version__
 from ratchet.gate.case import Case
+from ratchet.gate.journal import Journal
 from ratchet.gate.sampling.model import Sample, Trial
 from ratchet.gate.workbench import Workbench
 from ratchet.replay.batch import Effects
@@ -40,17 +42,21 @@ class StoredControls:
             )
             self._keys[case.id] = hashlib.sha256(canonical((shared, own))).hexdigest()
 
-    async def load(self) -> dict[str, list[Sample]]:
+    async def load(self, journal: Journal) -> dict[str, list[Sample]]:
         """Also gives each real agent's golden the baseline that its stored samples were measured against."""
         baseline_keys = {case: self._keys[case.id] + _BASELINE for case in self._with_baselines}
-        stored = await self._cache.get_many([*self._keys.values(), *baseline_keys.values()])
+        # By the time a check resumes, the cache may hold its own controls, which would then count twice.
+        if (stored := journal.get("controls", dict[str, Any])) is None:
+            cached = await self._cache.get_many([*self._keys.values(), *baseline_keys.values()])
+            stored = {key: loads(data) for key, data in cached.items()}
+            journal.put("controls", dict(stored))
         for case, key in baseline_keys.items():
             if key in stored:
-                case.keep_baseline(msgspec.convert(loads(stored[key]), tuple[Effects, ...]))
+                case.keep_baseline(msgspec.convert(stored[key], tuple[Effects, ...]))
             if not case.baseline:
                 stored.pop(self._keys[case.id], None)
         found = {golden_id: stored[key] for golden_id, key in self._keys.items() if key in stored}
-        return {golden_id: msgspec.convert(loads(data), list[Sample]) for golden_id, data in found.items()}
+        return {golden_id: msgspec.convert(data, list[Sample]) for golden_id, data in found.items()}
 
     async def save(self, trials: Sequence[Trial]) -> None:
         grown = [trial for trial in trials if trial.fresh_control]

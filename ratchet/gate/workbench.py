@@ -7,10 +7,22 @@ from ratchet.config.purposes import JUDGE_PURPOSES, Purpose
 from ratchet.judge.cascade import Judges
 from ratchet.ledger.entries import Claim, Envelope
 from ratchet.providers.router import Router
-from ratchet.proxy.client import PipelineClient
+from ratchet.proxy.client import Completion, PipelineClient
 from ratchet.proxy.pipeline import Pipeline
+from ratchet.replay.sandbox.child import despite_cancelling
 from ratchet.traces.cache import Cache, Kind
 from ratchet.traces.store import Traces
+from ratchet.wire.conversation import DialectName
+from ratchet.wire.jsonio import Json
+
+
+class SettlingClient(PipelineClient):
+    """A call that is cancelled runs to its end first, since only its end says what it cost."""
+
+    async def complete(
+        self, dialect: DialectName, body: Json, purpose: Purpose, *, fresh: bool = False
+    ) -> Completion:
+        return await despite_cancelling(super().complete(dialect, body, purpose, fresh=fresh))
 
 
 @dataclass
@@ -26,7 +38,7 @@ class Workbench:
     client: PipelineClient = field(init=False)
 
     def __post_init__(self) -> None:
-        self.client = PipelineClient(self.pipeline, envelope=self.envelope, charge_to=self.charge_to)
+        self.client = SettlingClient(self.pipeline, envelope=self.envelope, charge_to=self.charge_to)
 
     @property
     def payer(self) -> Claim:

@@ -56,6 +56,8 @@ class Job(Struct, frozen=True):
     script: int
     # None plays every user turn.
     turns: tuple[int, ...] | None = None
+    # The model's first replies, from an attempt that was cut short.
+    begun: tuple[Message, ...] = ()
 
 
 class Batch(Struct, frozen=True):
@@ -123,6 +125,13 @@ class Played(Struct, frozen=True, tag=True):
     effects: Effects | None = None
     # The effects of each run with the old skills, if the script asked for them.
     baseline: tuple[Effects, ...] = ()
+    # Of a replay that failed under the minimal harness: the model's replies so far.
+    begun: tuple[Message, ...] = ()
+
+    @property
+    def is_final(self) -> bool:
+        """It ran its course, and was not cut short from outside."""
+        return not self.failure or self.failure.kind in ("model", "timeout")
 
 
 class Spent(Struct, frozen=True, tag=True):

@@ -3,7 +3,6 @@
 import asyncio
 import secrets
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import structlog
 from msgspec.structs import replace
@@ -13,13 +12,12 @@ from ratchet.config.money import dollars
 from ratchet.ledger.entries import Claim, Reservation, Settlement, forfeited, released
 from ratchet.ledger.ledger import Ledger
 from ratchet.ledger.refusal import ledger_error
-from ratchet.replay.batch import Batch, Failure, Job, Played, Script
-from ratchet.replay.pricing import Price
-from ratchet.replay.runner.allowance import Cost, Sizing, rooms_for, size_batch
+from ratchet.replay.batch import Batch, Failure, Job, Played
+from ratchet.replay.order import Order, Ticket, costs_of
+from ratchet.replay.runner.allowance import Sizing, rooms_for, size_batch
 from ratchet.replay.runner.base import Runner
 from ratchet.replay.runner.handle import Party, Worker
 from ratchet.replay.runner.link import WorkerLostError
-from ratchet.skills.skillset import SkillSet
 from ratchet.wire.errors import ApiError
 
 # Time for a batch to reach its worker, and for the worker to report after its own timeout.
@@ -29,34 +27,6 @@ _POLL_S = 0.05
 _STOPPED = Failure("stopped", "The check was stopped.")
 
 log = structlog.get_logger()
-
-
-@dataclass(frozen=True)
-class Order:
-    script: Script
-    skills: SkillSet
-    price: Price
-    turns: tuple[int, ...] | None = None
-
-
-@dataclass
-class _Ticket:
-    order: Order
-    result: Played | None = None
-    # Each earns one more attempt.
-    crashed: bool = False
-    ran_out: bool = False
-
-
-def _costs(orders: Sequence[Order]) -> list[Cost]:
-    """A real agent plays every turn, and its baseline takes up to two more runs for each script."""
-    costs, seen = [], set()
-    for order in orders:
-        script, price = order.script, order.price
-        runs = 3 if script.wants_baseline and id(script) not in seen else 1
-        costs.append(Cost(runs * price.of(None if script.agent else order.turns), price.worst_call))
-        seen.add(id(script))
-    return costs
 
 
 class Dispatcher:
@@ -80,10 +50,14 @@ class Dispatcher:
 
     async def play(self, orders: Sequence[Order]) -> list[Played]:
         """One result for each order, in order. Raises UserError when workers are not set up to run."""
-        tickets = [_Ticket(order) for order in orders]
-        size, by_model = self._config.settings.ratchet_batch_size, dict[str, list[_Ticket]]()
+        tickets = [Ticket(order) for order in orders]
+        size, by_model = self._config.settings.ratchet_batch_size, dict[str, list[Ticket]]()
         for ticket in tickets:
-            by_model.setdefault(ticket.order.script.model, []).append(ticket)
+            self.spent += ticket.latest.cost if ticket.latest else 0
+            if ticket.result:
+                self._count(ticket.result)
+            else:
+                by_model.setdefault(ticket.order.script.model, []).append(ticket)
         groups = [each[at : at + size] for each in by_model.values() for at in range(0, len(each), size)]
         batches = asyncio.gather(*map(self._see_through, groups), return_exceptions=True)
         try:
@@ -97,11 +71,16 @@ class Dispatcher:
             raise error
         return [t.result or Played("", number, failure=self.halted) for number, t in enumerate(tickets)]
 
+    def _count(self, played: Played) -> None:
+        if not played.failure:
+            self.played += 1
+            self._on_played()
+
     def _stop(self, why: Failure = _STOPPED) -> None:
         self.halted = self.halted or why
         self._runner.stop(self._party)
 
-    async def _see_through(self, tickets: list[_Ticket]) -> None:
+    async def _see_through(self, tickets: list[Ticket]) -> None:
         async with self._lanes:
             try:
                 while tickets and not self.halted:
@@ -111,7 +90,7 @@ class Dispatcher:
                 self._stop()
                 raise
 
-    async def _attempt(self, tickets: list[_Ticket]) -> None:
+    async def _attempt(self, tickets: list[Ticket]) -> None:
         """Plays as many as the caps have room for. Money is reserved only once a worker is ready."""
         try:
             async with self._runner.worker(self._party) as worker:
@@ -119,7 +98,7 @@ class Dispatcher:
                     return
                 sizing, allowance = reserved
                 tickets = tickets[: sizing.replays]
-                results = await self._run(worker, [ticket.order for ticket in tickets], allowance)
+                results = await self._run(worker, tickets, allowance)
         except WorkerLostError as error:
             failure = Failure("crash", str(error))
             for number, ticket in enumerate(tickets):
@@ -135,7 +114,7 @@ class Dispatcher:
                 played = replace(played, failure=capped)
             self._note(ticket, played)
 
-    def _note(self, ticket: _Ticket, played: Played) -> None:
+    def _note(self, ticket: Ticket, played: Played) -> None:
         kind = played.failure and played.failure.kind
         may_retry = self._config.settings.ratchet_replay_retry_once and not self.halted
         if kind == "crash" and may_retry and not ticket.crashed:
@@ -147,9 +126,9 @@ class Dispatcher:
             if kind in ("upstream", "cap"):
                 self.halted = self.halted or played.failure
 
-    async def _reserve(self, tickets: list[_Ticket]) -> tuple[Sizing, Reservation] | None:
+    async def _reserve(self, tickets: list[Ticket]) -> tuple[Sizing, Reservation] | None:
         orders, ran_out = [ticket.order for ticket in tickets], tickets[0].ran_out
-        costs = _costs(orders)
+        costs = costs_of(orders)
         lifetime_s = self._config.settings.ratchet_replay_timeout_s + 2 * _GRACE_S
         claim = replace(self._payer, model=orders[0].script.model, replay=True, lifetime_s=lifetime_s)
         async with self._reserving:
@@ -174,18 +153,18 @@ class Dispatcher:
         """Another check took the room between the look and the reservation."""
         return error.code == "budget_busy" and any(r.lent for r in await rooms_for(self._ledger, claim))
 
-    async def _run(self, worker: Worker, orders: list[Order], allowance: Reservation) -> list[Played]:
+    async def _run(self, worker: Worker, tickets: list[Ticket], allowance: Reservation) -> list[Played]:
         played: dict[int, Played] = {}
+        reported: list[int] = []
         settlement, failure = released(allowance), Failure("crash", "The worker gave no result for a replay.")
 
         def on_played(result: Played) -> None:
-            played[result.job] = result
-            if not result.failure:
-                self.played += 1
-                self._on_played()
+            reported.append(result.cost)
+            played[result.job] = tickets[result.job].hear(result)
+            self._count(result)
 
         try:
-            batch = self._batch(orders, allowance)
+            batch = self._batch(tickets, allowance)
             claimed = await self._ledger.claim_once(allowance)
             if self.halted or worker.ending or not claimed:
                 why = worker.ending or "The allowance lapsed before a worker could claim it."
@@ -200,7 +179,7 @@ class Dispatcher:
             failure = Failure("crash", error.message)
         except (WorkerLostError, TimeoutError) as error:
             # What it reported before it was lost may already be an overrun.
-            amount = max(allowance.amount, sum(result.cost for result in played.values()))
+            amount = max(allowance.amount, sum(reported))
             settlement = forfeited(replace(allowance, amount=amount))
             why = str(error) or "The worker ran past RATCHET_REPLAY_TIMEOUT_S."
             failure = Failure("crash", f"{why} Its allowance of {dollars(amount)} was charged.")
@@ -208,9 +187,10 @@ class Dispatcher:
         finally:
             self._ledger.settle(settlement)
             self.spent += settlement.amount
-        return [played.get(number) or Played("", number, failure=failure) for number in range(len(orders))]
+        return [played.get(number) or Played("", number, failure=failure) for number in range(len(tickets))]
 
-    def _batch(self, orders: list[Order], allowance: Reservation) -> Batch:
+    def _batch(self, tickets: list[Ticket], allowance: Reservation) -> Batch:
+        orders = [ticket.order for ticket in tickets]
         scripts = {id(order.script): order.script for order in orders}
         return Batch(
             id=secrets.token_hex(8),
@@ -219,5 +199,5 @@ class Dispatcher:
             tool_classes=self._config.file.tools,
             skills={order.skills.digest: dict(order.skills.files) for order in orders},
             scripts=tuple(scripts.values()),
-            jobs=tuple(Job(list(scripts).index(id(order.script)), order.turns) for order in orders),
+            jobs=tuple(Job(list(scripts).index(id(t.order.script)), t.order.turns, t.begun) for t in tickets),
         )

@@ -57,6 +57,8 @@ class _Replay:
         self._rig, self._number, self._report = rig, number, report
         self._meter = rig.sidecar.meter()
         self._stretches: list[Stretch] = []
+        self._replies = list(rig.batch.jobs[number].begun)
+        self._asked = 0
         self._steps: AsyncIterator[Step] | None = None
         self._busy = False
         self.due: Step | None = "model"
@@ -68,7 +70,7 @@ class _Replay:
         try:
             if self._steps is None:
                 job = self._rig.batch.jobs[self._number]
-                self._steps = _steps(self._rig.stage(job.script), job.turns, self._meter.ask, self._stretches)
+                self._steps = _steps(self._rig.stage(job.script), job.turns, self._ask, self._stretches)
                 await anext(self._steps, None)
             following = await anext(self._steps, None)
         except Exception as error:
@@ -81,11 +83,18 @@ class _Replay:
         self._busy = False
         return await respond(send, 200, TEXT, f"{self.due or 'done'}.".encode())
 
+    async def _ask(self, conversation: Conversation) -> Message:
+        if self._asked == len(self._replies):
+            self._replies.append(await self._meter.ask(conversation))
+        self._asked += 1
+        return self._replies[self._asked - 1]
+
     def end(self, failure: Failure | None) -> None:
         if self.due:
             self.due = None
-            stretches = () if failure else tuple(self._stretches)
-            self._report(Played(self._rig.batch.id, self._number, stretches, failure, self._meter.cost))
+            stretches, begun = ((), tuple(self._replies)) if failure else (tuple(self._stretches), ())
+            cost = self._meter.cost
+            self._report(Played(self._rig.batch.id, self._number, stretches, failure, cost, begun=begun))
 
 
 async def _steps(

@@ -1,0 +1,116 @@
+"""What an unfinished check has paid for, so that the next attempt is the same experiment carried on.
+
+Reuse must not choose among samples. So a replay is kept under its place in the order of asking, whatever
+it showed; one that was cut short goes on from its last reply, since drawing it anew would favour short
+replays; and the stored controls are those that the first attempt saw.
+"""
+
+import asyncio
+import contextlib
+import dataclasses
+import hashlib
+import sqlite3
+import time
+from collections import Counter
+from functools import partial
+from typing import Any, Self, TypeVar
+
+import msgspec
+import structlog
+from msgspec.structs import replace
+
+from ratchet import __version__
+from ratchet.gate.case import Case
+from ratchet.gate.sampling.model import Request
+from ratchet.gate.workbench import Workbench
+from ratchet.replay.batch import Played
+from ratchet.replay.order import Order
+from ratchet.store.database import StoreError
+from ratchet.traces.cache import DAY_MS
+from ratchet.traces.privacy.key import KeyLostError
+from ratchet.wire.dialects import DIALECTS
+from ratchet.wire.jsonio import canonical, loads
+
+T = TypeVar("T")
+
+# Longer, and the provider's model may have moved. It also clears away attempts that nobody resumes.
+_KEPT_DAYS = 7
+
+log = structlog.get_logger()
+
+
+class Journal:
+    """Without an attempt, it holds nothing and keeps nothing."""
+
+    def __init__(self, bench: Workbench, attempt: str | None = None) -> None:
+        self._bench = bench
+        self._attempt = attempt
+        self._entries: dict[str, bytes] = {}
+        self._scripts: dict[tuple[str, str], str] = {}
+        self._asked: Counter[str] = Counter()
+        self._writing: set[asyncio.Task[None]] = set()
+
+    @classmethod
+    async def open(cls, bench: Workbench, attempt: str) -> Self:
+        def take_up(db: sqlite3.Connection) -> list[Any]:
+            stale = "SELECT attempt FROM journal GROUP BY attempt HAVING max(at) < ?"
+            db.execute(f"DELETE FROM journal WHERE attempt IN ({stale})", (_now() - _KEPT_DAYS * DAY_MS,))
+            query = "SELECT key, content, originals FROM journal WHERE attempt = ?"
+            return db.execute(query, (attempt,)).fetchall()
+
+        journal = cls(bench, attempt)
+        for key, content, originals in await bench.traces.db.write(take_up):
+            with contextlib.suppress(KeyLostError):
+                journal._entries[key] = bench.traces.vault.unseal(content, originals)
+        return journal
+
+    def get(self, key: str, kind: type[T]) -> T | None:
+        try:
+            return msgspec.convert(loads(self._entries[key]), kind)
+        except (KeyError, ValueError):
+            return None
+
+    def put(self, key: str, value: object) -> None:
+        if self._attempt:
+            task = asyncio.create_task(self._write(key, value))
+            self._writing.add(task)
+            task.add_done_callback(self._writing.discard)
+
+    async def flush(self) -> None:
+        if self._writing:
+            await asyncio.wait(self._writing)
+
+    def next_order(self, case: Case, request: Request) -> tuple[str, Order]:
+        """One more sample for that request: its key, and its order with whatever is already played."""
+        turns = None if request.turns is None else tuple(sorted(request.turns))
+        order = dataclasses.replace(case.orders[request.arm], turns=turns)
+        if not self._attempt:
+            return "", order
+        if (case.id, request.arm) not in self._scripts:
+            self._scripts[case.id, request.arm] = self._identity(case, order)
+        series = f"{self._scripts[case.id, request.arm]} {request.arm} {turns}"
+        self._asked[series] += 1
+        key = f"{series} {self._asked[series]}"
+        return key, dataclasses.replace(order, earlier=self.get(key, Played), keep=partial(self.put, key))
+
+    def _identity(self, case: Case, order: Order) -> str:
+        config, script = self._bench.config, replace(order.script, wants_baseline=False)
+        route = self._bench.router.route(DIALECTS[case.golden.setup.dialect], script.model, "agent")
+        upstream = route.provider, route.model, route.simulated
+        shaped_by = __version__, config.file.tools, case.golden.digest, script, upstream
+        return hashlib.sha256(canonical(shaped_by)).hexdigest()[:32]
+
+    async def _write(self, key: str, value: object) -> None:
+        traces = self._bench.traces
+        row = (self._attempt, key, _now(), *traces.seal(value))
+        insert = "INSERT OR REPLACE INTO journal VALUES (?, ?, ?, ?, ?)"
+        try:
+            await traces.db.write(lambda db: db.execute(insert, row).rowcount)
+        except StoreError as error:
+            log.warning(
+                "a replay was not journalled, and a resumed check pays for it again", cause=str(error)
+            )
+
+
+def _now() -> int:
+    return int(time.time() * 1000)

@@ -1,0 +1,64 @@
+"""One replay to be played, and how far it has got."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from ratchet.replay.batch import Played, Script
+from ratchet.replay.pricing import Price
+from ratchet.replay.runner.allowance import Cost
+from ratchet.skills.skillset import SkillSet
+from ratchet.wire.conversation import Message
+
+
+@dataclass(frozen=True)
+class Order:
+    script: Script
+    skills: SkillSet
+    price: Price
+    turns: tuple[int, ...] | None = None
+    # What an interrupted check played of it.
+    earlier: Played | None = None
+    # Hears each result as it arrives, final or not.
+    keep: Callable[[Played], None] | None = None
+
+
+@dataclass
+class Ticket:
+    order: Order
+    result: Played | None = None
+    # Each earns one more attempt.
+    crashed: bool = False
+    ran_out: bool = False
+    latest: Played | None = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.latest = self.order.earlier
+        if self.latest and self.latest.is_final:
+            self.result = self.latest
+
+    @property
+    def begun(self) -> tuple[Message, ...]:
+        """The replies to go on from. After a crash there are none, since they may have caused it."""
+        latest = self.latest
+        return latest.begun if latest and latest.failure and latest.failure.kind != "crash" else ()
+
+    def hear(self, played: Played) -> Played:
+        """The result, with what its earlier replies cost."""
+        paid = self.latest.cost if self.latest and self.begun else 0
+        self.latest = replace(played, cost=played.cost + paid)
+        if self.order.keep:
+            self.order.keep(self.latest)
+        return self.latest
+
+
+def costs_of(orders: Sequence[Order]) -> list[Cost]:
+    """A real agent plays every turn, and its baseline takes up to two more runs for each script."""
+    costs, seen = [], set()
+    for order in orders:
+        script, price = order.script, order.price
+        runs = 3 if script.wants_baseline and id(script) not in seen else 1
+        costs.append(Cost(runs * price.of(None if script.agent else order.turns), price.worst_call))
+        seen.add(id(script))
+    return costs
