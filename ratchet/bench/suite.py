@@ -9,6 +9,7 @@ from typing import NamedTuple, get_args
 
 from ratchet.config.errors import UserError, did_you_mean
 from ratchet.gate.case import Proposal
+from ratchet.gate.scenario_runs import skills_of
 from ratchet.sim.scenario import Edit, Scenario, list_scenarios
 from ratchet.sim.scenario_file import Category
 from ratchet.skills.skillset import SkillSet
@@ -22,9 +23,7 @@ class Subject:
 
     @cached_property
     def skills(self) -> SkillSet:
-        root = self.scenario.skills_dir
-        files = (path for path in root.rglob("*") if path.is_file())
-        return SkillSet({path.relative_to(root).as_posix(): path.read_bytes() for path in files})
+        return skills_of(self.scenario)
 
 
 class Item(NamedTuple):

@@ -8,11 +8,9 @@ from msgspec import Struct
 from ratchet import __version__
 from ratchet.config.load import Config
 from ratchet.config.purposes import ModelPurpose
+from ratchet.gate.scenario_runs import agent_route
 from ratchet.providers.router import Router
-from ratchet.providers.upstream import Route
 from ratchet.wire.conversation import DialectName
-from ratchet.wire.dialects import DIALECTS
-from ratchet.wire.errors import ApiError
 from ratchet.wire.jsonio import canonical
 
 CASCADE: tuple[ModelPurpose, ...] = ("screen", "check", "adjudicate")
@@ -66,7 +64,7 @@ def target_of(config: Config, router: Router, model: str | None) -> Target:
     """Raises ApiError when the model has no provider or no price."""
     settings = config.settings
     asked = model or settings.ratchet_agent_tier
-    dialect, route = _route(router, asked)
+    dialect, route = agent_route(router, asked)
     if config.simulated:
         noise, seed = settings.ratchet_sim_noise, settings.ratchet_sim_seed
         return Target(
@@ -80,15 +78,6 @@ def target_of(config: Config, router: Router, model: str | None) -> Target:
         )
     url = next(each.url for each in router.describe() if each.name == route.provider)
     return Target(asked=asked, model=route.model, dialect=dialect, provider=route.provider, url=url)
-
-
-def _route(router: Router, model: str) -> tuple[DialectName, Route]:
-    try:
-        return "chat", router.route(DIALECTS["chat"], model, "agent")
-    except ApiError as error:
-        if error.code != "dialect_unsupported":
-            raise
-    return "messages", router.route(DIALECTS["messages"], model, "agent")
 
 
 def method_of(config: Config, router: Router) -> Method:

@@ -1,5 +1,101 @@
 """`ratchet simulate`."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from ratchet.cli.output import AsJson, Status, note, print_json, say, table
+from ratchet.cli.running import configured, with_services
+from ratchet.config.errors import UserError
+
+if TYPE_CHECKING:
+    from ratchet.control.simulate.catalog import Choice
+    from ratchet.control.simulate.judging import Trial
+    from ratchet.daemon.services import Services
+    from ratchet.wire.jsonio import Json
+
 app = typer.Typer()
+
+
+@app.command()
+def simulate(
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Leave out to list them.")] = None,
+    edit: Annotated[
+        str | None, typer.Option(help="One of the scenario's edits. Default: its showcase.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check a shipped edit to a shipped scenario. Your own skills, goldens and verdicts are left alone."""
+    from ratchet.control.simulate.catalog import Catalog
+    from ratchet.wire.errors import ApiError
+
+    config = configured()
+    catalog = Catalog(config.settings.ratchet_scenarios_dir)
+    if name is None and edit is not None:
+        raise UserError("--edit needs a scenario's name before it. `ratchet simulate` lists both.")
+    if name is None:
+        return print_json(catalog.listing) if as_json else _list(catalog.listing)
+    try:
+        choice = catalog.choose(name, edit)
+    except ApiError as error:
+        raise UserError(error.message) from None
+    note(f"{name}, {choice.edit.name}: {choice.edit.summary}")
+    trial = with_services(lambda services: _judge(services, choice), config)
+    _report(choice, trial, as_json)
+    raise typer.Exit(
+        {"PASS": Status.FINE, "WARN": Status.WARN, "BLOCK": Status.BLOCK}[trial.checked.verdict.decision]
+    )
+
+
+def _list(scenarios: list[Json]) -> None:
+    for scenario in scenarios:
+        say(f"{scenario['name']}: {scenario['title']}", bold=True)
+        say(scenario["summary"])
+        marks = {scenario["showcase"]: " (default)"}
+        table(
+            ["Edit", "What it does"],
+            [[e["name"] + marks.get(e["name"], ""), e["description"]] for e in scenario["edits"]],
+        )
+        say()
+    say(
+        "Next: ratchet simulate NAME [--edit EDIT]"
+        if scenarios
+        else "RATCHET_SCENARIOS_DIR holds no scenario."
+    )
+
+
+async def _judge(services: Services, choice: Choice) -> Trial:
+    from ratchet.cli.verdict_text import TerminalProgress
+    from ratchet.control.simulate.judging import Copy
+    from ratchet.daemon.simulating import open_judging
+    from ratchet.replay.runner.signals import cancelled_by_sigterm
+
+    progress, judging = TerminalProgress(), await open_judging(services)
+    try:
+        with cancelled_by_sigterm():
+            return await judging.judge(choice, Copy(choice.shipped.skills), choice.edited, progress.counted)
+    finally:
+        progress.close()
+
+
+def _report(choice: Choice, trial: Trial, as_json: bool) -> None:
+    from ratchet.cli.verdict_text import print_verdict
+    from ratchet.config.text import iso_time
+    from ratchet.gate.report.as_json import verdict_json
+
+    verdict = trial.checked.verdict
+    if as_json:
+        about = {
+            "scenario": choice.shipped.scenario.name,
+            "edit": choice.edit.name,
+            "recorded": trial.recorded,
+        }
+        # The usual next steps are about the user's own skills.
+        return print_json(verdict_json(verdict) | about | {"next": None})
+    for line in verdict.diff.splitlines():
+        if line.startswith(("+", "-")) and not line.startswith(("+++", "---")):
+            say(line, colour="green" if line[0] == "+" else "red")
+    say(f"\nRecorded run, from {iso_time(verdict.at)}." if trial.recorded else "")
+    return print_verdict(verdict, with_next=False)

@@ -37,6 +37,13 @@ class TerminalProgress:
         self._played += 1
         self._draw()
 
+    def counted(self, played: int, asked: int) -> None:
+        """For a check in another process, which sends its totals."""
+        self._played = played
+        if asked > self._asked:
+            self.asked(asked - self._asked)
+        self._draw()
+
     def _draw(self) -> None:
         if self._live:
             sys.stderr.write(f"\rRound {self._rounds}: {self._played} of {self._asked} replays done\x1b[K")

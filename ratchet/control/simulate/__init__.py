@@ -1,0 +1,1 @@
+"""Shipped edits put through the gate, on a private copy for each visitor."""

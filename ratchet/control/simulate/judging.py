@@ -1,0 +1,94 @@
+"""Where a simulation's verdict comes from: a check, or the shelf."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ratchet.config.load import Config
+from ratchet.control.checker import Checker, CheckJob, OnProgress
+from ratchet.control.simulate.catalog import Choice, Shipped
+from ratchet.control.simulate.discretion import had_mishap
+from ratchet.control.simulate.shelf import Shelf
+from ratchet.gate.bless import SkillFinder
+from ratchet.gate.rebless import succeed
+from ratchet.gate.verdict import Checked
+from ratchet.skills.skillset import SkillSet
+from ratchet.traces.golden import Golden
+from ratchet.traces.ids import Ids, name_of
+
+GoldensOf = Callable[[Shipped], Awaitable[tuple[Golden, ...]]]
+
+
+class Copy(Struct, frozen=True):
+    """One state of a scenario's skills and goldens."""
+
+    skills: SkillSet
+    # None for the scenario's own.
+    goldens: tuple[Golden, ...] | None = None
+    # The names of the edits that are merged into it.
+    applied: frozenset[str] = frozenset()
+
+
+class Trial(Struct, frozen=True):
+    """A verdict, with the goldens that it rests on."""
+
+    checked: Checked
+    goldens: tuple[Golden, ...]
+    # It comes from the shelf.
+    recorded: bool = False
+
+
+class Judging:
+    def __init__(self, config: Config, shelf: Shelf, goldens_of: GoldensOf, check: Checker) -> None:
+        self.config = config
+        self.is_replayed = config.settings.ratchet_simulate_mode == "replayed"
+        self._shelf = shelf
+        self._goldens_of = goldens_of
+        self._check = check
+        self._ids = Ids()
+        self._computing: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def judge(self, choice: Choice, base: Copy, candidate: SkillSet, on_progress: OnProgress) -> Trial:
+        """Raises ApiError or UserError. In the replayed mode, `base` must be the scenario as shipped."""
+        if not self.is_replayed:
+            return await self._run(choice, base, candidate, on_progress)
+        async with self._computing[candidate.digest]:
+            # A real model's verdict is the better one to show.
+            for simulated in (False, True):
+                if trial := await self._shelf.get(_key(choice, simulated), Trial):
+                    verdict = replace(trial.checked.verdict, id=name_of("verdict", self._ids.next()))
+                    return Trial(replace(trial.checked, verdict=verdict), trial.goldens, recorded=True)
+            trial = await self._run(choice, base, candidate, on_progress)
+            return replace(trial, recorded=not had_mishap(trial.checked.verdict))
+
+    async def _run(self, choice: Choice, base: Copy, candidate: SkillSet, on_progress: OnProgress) -> Trial:
+        goldens = base.goldens or await self._goldens_of(choice.shipped)
+        is_shipped = base == Copy(choice.shipped.skills)
+        job = CheckJob(
+            base=dict(base.skills.files),
+            candidate=dict(candidate.files),
+            base_label="the shipped skills" if is_shipped else "this session's skills",
+            goldens=goldens,
+            charge_to="simulate",
+            batch_size=self.config.settings.ratchet_simulate_batch_size,
+        )
+        # A scenario's data is public, so its verdict needs no stand-ins and agrees with its pairs.
+        trial = Trial((await self._check(job, on_progress)).checked, goldens)
+        if is_shipped and not had_mishap(trial.checked.verdict):
+            await self._shelf.put(_key(choice, trial.checked.verdict.simulated), trial)
+        return trial
+
+    def reblessed(self, trial: Trial, candidate: SkillSet, base: SkillSet) -> tuple[Golden, ...]:
+        """The trial's goldens, with each change that was shown to follow the edit accepted."""
+        finder = SkillFinder([candidate, base])
+        accepted = {name: s for name, s in trial.checked.successors.items() if s.established}
+        return tuple(
+            succeed(self.config, finder, g, accepted[g.id]) if g.id in accepted else g for g in trial.goldens
+        )
+
+
+def _key(choice: Choice, simulated: bool) -> object:
+    return "verdict", choice.shipped.digest, choice.edited.digest, simulated

@@ -1,0 +1,165 @@
+"""One visitor's copies of the scenarios, and what becomes of each edit to them. No I/O."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from ratchet.control.edit import Action, Actor, Edit, EditState, Step
+from ratchet.control.simulate.catalog import Choice
+from ratchet.control.simulate.judging import Copy
+from ratchet.gate.case import Proposal
+from ratchet.gate.verdict import Verdict
+from ratchet.skills.skillset import SkillSet
+from ratchet.traces.golden import Golden
+
+MOST_EDITS = MOST_VERDICTS = 10
+_MOST_STEPS = 40
+
+_WHY: dict[EditState, str] = {
+    "queued": "It is waiting for its turn to be checked.",
+    "checking": "Its goldens are being replayed.",
+    "merged": "It passed, and is merged into your copy of the skills.",
+    "rejected": "It broke a golden, so your copy keeps the old skills. If that was intended, re-bless it.",
+    "rolled_back": "It was rolled back, so your copy is as it was before.",
+    "superseded": "Your copy went back to the shipped skills for a later edit.",
+}
+
+
+@dataclass
+class Attempt:
+    choice: Choice
+    edit: Edit
+    base: Copy
+    candidate: SkillSet
+    # The copy that merging it made.
+    result: Copy | None = None
+
+
+class Kept(NamedTuple):
+    verdict: Verdict
+    edit_id: str
+    can_rebless: bool
+    # The whole Trial, packed: its conversations are most of a session's memory, and are seldom read.
+    trial: bytes
+
+
+@dataclass
+class Session:
+    name: str
+    # Whose limits a replay counts against.
+    client: str
+    last_active: float
+    # Each oldest first.
+    attempts: dict[str, Attempt] = field(default_factory=dict)
+    verdicts: dict[str, Kept] = field(default_factory=dict)
+    # The edits that have changed since the last announcement.
+    changed: list[Edit] = field(default_factory=list)
+    _copies: dict[str, Copy] = field(default_factory=dict)
+
+    @property
+    def is_busy(self) -> bool:
+        return any(each.edit.state in ("queued", "checking") for each in self.attempts.values())
+
+    def copy_for(self, choice: Choice) -> Copy:
+        return self._copies.setdefault(choice.shipped.scenario.name, Copy(choice.shipped.skills))
+
+    def propose(self, choice: Choice, edit: Edit, by: Actor, *, afresh: bool) -> Attempt:
+        """Lays the edit over this copy; or over the shipped skills, where it no longer fits."""
+        scenario, earlier = choice.shipped.scenario.name, self.attempts.pop(edit.id, None)
+        base = self.copy_for(choice)
+        if earlier and earlier.result is base:
+            base = replace(earlier.base, goldens=base.goldens)
+        candidate = None if choice.edit.name in base.applied else choice.applied_to(base.skills)
+        if candidate is None or (afresh and base != Copy(choice.shipped.skills)):
+            base, candidate = Copy(choice.shipped.skills), choice.edited
+            for other in self.attempts.values():
+                if other.edit.scenario == scenario and other.edit.state == "merged":
+                    self.move(other, "superseded")
+        self._copies[scenario] = base
+        proposal = Proposal(base.skills, candidate)
+        about = {"skills": proposal.edit.skills, "diff": proposal.diff_text}
+        edit = replace(edit, base=base.skills.digest, candidate=candidate.digest, **about)
+        self.attempts[edit.id] = attempt = Attempt(choice, edit, base, candidate)
+        anew = {"verdict_id": None, "decision": None, "replays_asked": 0, "replays_played": 0}
+        self.move(attempt, "queued", by=by, action="replay" if earlier else None, **anew)
+        self._trim()
+        return attempt
+
+    def conclude(self, attempt: Attempt, kept: Kept, *, recorded: bool) -> None:
+        verdict = kept.verdict
+        self.verdicts[verdict.id] = kept
+        attempt.edit = replace(
+            attempt.edit,
+            verdict_id=verdict.id,
+            decision=verdict.decision,
+            simulated=verdict.simulated,
+            recorded=recorded,
+        )
+        if verdict.decision == "PASS":
+            self._merge(attempt, attempt.base.goldens)
+            self.move(attempt, "merged")
+        elif verdict.decision == "BLOCK":
+            self.move(attempt, "rejected")
+        else:
+            self.move(attempt, "held", why=verdict.summary)
+        self._trim()
+
+    def actions(self, kept: Kept) -> tuple[Action, ...]:
+        attempt = self.attempts[kept.edit_id]
+        if self.is_busy or attempt.edit.verdict_id != kept.verdict.id:
+            return ()
+        copy = self.copy_for(attempt.choice)
+        is_latest_merge = attempt.edit.state == "merged" and attempt.result is copy
+        can_merge = attempt.edit.state != "merged" and attempt.base == copy
+        is_reblessed = is_latest_merge and copy.goldens is not attempt.base.goldens
+        offered: dict[Action, bool] = {
+            "approve": can_merge,
+            "rollback": is_latest_merge,
+            "rebless": kept.can_rebless and (can_merge or is_latest_merge) and not is_reblessed,
+            "replay": True,
+        }
+        return tuple(action for action, applies in offered.items() if applies)
+
+    def approve(self, attempt: Attempt, by: Actor) -> None:
+        self._merge(attempt, attempt.base.goldens)
+        self.move(attempt, "merged", by=by, action="approve", why="You approved it, into your copy alone.")
+
+    def rebless(self, attempt: Attempt, goldens: tuple[Golden, ...], by: Actor) -> None:
+        self._merge(attempt, goldens)
+        why = "You re-blessed it: your copy has the edit, and goldens that expect it."
+        self.move(attempt, "merged", by=by, action="rebless", why=why)
+
+    def roll_back(self, attempt: Attempt, by: Actor) -> None:
+        self._copies[attempt.choice.shipped.scenario.name], attempt.result = attempt.base, None
+        self.move(attempt, "rolled_back", by=by, action="rollback")
+
+    def move(
+        self,
+        attempt: Attempt,
+        state: EditState,
+        *,
+        by: Actor = "guard",
+        action: Action | None = None,
+        why: str = "",
+        **changes: Any,
+    ) -> None:
+        steps = (*attempt.edit.steps, Step(int(self.last_active * 1000), by, action or state))[-_MOST_STEPS:]
+        attempt.edit = replace(attempt.edit, state=state, why=why or _WHY[state], steps=steps, **changes)
+        self.changed.append(attempt.edit)
+
+    def _merge(self, attempt: Attempt, goldens: tuple[Golden, ...] | None) -> None:
+        attempt.result = Copy(attempt.candidate, goldens, attempt.base.applied | {attempt.choice.edit.name})
+        self._copies[attempt.choice.shipped.scenario.name] = attempt.result
+
+    def _trim(self) -> None:
+        while len(self.verdicts) > MOST_VERDICTS:
+            oldest = self.verdicts.pop(next(iter(self.verdicts)))
+            if self.attempts[oldest.edit_id].edit.verdict_id == oldest.verdict.id:
+                self._forget(oldest.edit_id)
+        while len(self.attempts) > MOST_EDITS:
+            self._forget(next(iter(self.attempts)))
+
+    def _forget(self, edit_id: str) -> None:
+        del self.attempts[edit_id]
+        self.verdicts = {name: kept for name, kept in self.verdicts.items() if kept.edit_id != edit_id}

@@ -1,0 +1,49 @@
+"""Wires Simulate to the host's ledger and upstream, and to nothing of the operator's own agent."""
+
+import dataclasses
+from functools import partial
+from typing import Any
+
+from ratchet.config.entries import ProjectFile
+from ratchet.config.load import Config
+from ratchet.control.simulate.judging import Judging
+from ratchet.control.simulate.recording import Recordings
+from ratchet.control.simulate.shelf import Shelf
+from ratchet.control.simulate.simulations import Simulations
+from ratchet.daemon.checking import check_in_child
+from ratchet.daemon.services import Services
+
+# All that can cost real money.
+_OFFLINE = {"ratchet_upstream": "sim", "ratchet_tavily_mode": "fixtures", "ratchet_job_runner": "local"}
+
+
+def scenario_config(config: Config) -> Config:
+    """Keeps the host's models, caps and sandbox, and drops what is about the operator's own agent."""
+    changes: dict[str, Any] = {"ratchet_harness": "minimal"}
+    if config.settings.ratchet_simulate_mode == "replayed":
+        changes |= _OFFLINE
+    kept = {name: getattr(config.file, name) for name in ("providers", "prices", "models")}
+    # A worker makes its settings from the variables.
+    variables = {name: found for name, found in config.variables.items() if name.lower() not in changes}
+    return dataclasses.replace(
+        config,
+        settings=config.settings.model_copy(update=changes),
+        file=ProjectFile().model_copy(update=kept),
+        variables=variables,
+    )
+
+
+async def open_judging(services: Services) -> Judging:
+    config = scenario_config(services.config)
+    shelf = Shelf(config.settings.ratchet_data_dir)
+    recordings = Recordings(config, await services.ledger(), shelf)
+    return Judging(config, shelf, recordings.goldens, partial(check_in_child, config))
+
+
+async def open_simulations(services: Services) -> Simulations:
+    async def open_part() -> Simulations:
+        simulations = Simulations(await open_judging(services), (await services.traces()).db)
+        services.push_async_callback(simulations.close)
+        return simulations
+
+    return await services.once("simulations", open_part)
