@@ -96,8 +96,8 @@ class App:
         except Exception as failure:
             # No cookie: a request from another site comes without its own, which must not be replaced.
             return await failure_reply(visit, failure)
-        # A shared cache may keep a static file, and would hand its cookie to everyone.
-        if cookie != given and not request.scope["path"].startswith("/static/"):
+        # A shared cache that may keep a reply would hand its cookie to everyone.
+        if cookie != given and "no-store" in response.headers.get("cache-control", "no-store"):
             self.site.set_cookie(visit, response, SESSION_COOKIE, cookie, _SESSION_S)
         return response
 

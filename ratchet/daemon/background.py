@@ -8,7 +8,7 @@ import structlog
 
 from ratchet.config.errors import UserError
 from ratchet.daemon.services import Services
-from ratchet.daemon.upkeep import apply_retention
+from ratchet.daemon.upkeep import apply_retention, prepare_reports_forever
 from ratchet.store.database import StoreError
 
 FIRST_RETRY_S = 2.0
@@ -23,6 +23,7 @@ Work = Callable[[Services], Awaitable[None]]
 def start_background_work(services: Services) -> list[asyncio.Task[None]]:
     works: dict[str, Work] = {"upkeep": _keep_up, "the notifier": _notify}
     if not services.settings.ratchet_public_mode:
+        works["the search index"] = prepare_reports_forever
         works["the guard"] = _guard
     return [asyncio.create_task(supervise(name, work, services)) for name, work in works.items()]
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import threading
 import time
 from concurrent.futures import Future
@@ -79,3 +80,45 @@ def api_in_thread(project, **options):
     finally:
         stop.set_result(None)
         ended.result()
+
+
+def outcome(response):
+    """Its status, with the code if it is an error in JSON."""
+    is_json_error = response.is_error and response.headers["content-type"] == "application/json"
+    return (
+        f"{response.status_code} {response.json()['error']['code']}"
+        if is_json_error
+        else response.status_code
+    )
+
+
+class Stream:
+    """A client of /api/v1/events."""
+
+    def __init__(self, response):
+        self.response, self._lines = response, response.aiter_lines()
+
+    async def block(self):
+        """The fields of the next block, or None once the stream has ended. A comment's name is empty."""
+        fields = {}
+        async for line in self._lines:
+            if line:
+                name, _, value = line.partition(":")
+                fields[name] = value.strip()
+            elif fields:
+                return fields
+        return None
+
+    async def event(self):
+        """Its id, kind and data."""
+        while "event" not in (block := await self.block()):
+            pass
+        return int(block["id"]) if "id" in block else None, block["event"], json.loads(block["data"])
+
+
+@contextlib.asynccontextmanager
+async def follow(client, **options):
+    async with client.stream("GET", "/api/v1/events", **options) as response:
+        if response.is_error:
+            await response.aread()
+        yield Stream(response)
