@@ -2,24 +2,124 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ratchet.cli.output import SIMULATED, say, table
+from ratchet.cli.output import SIMULATED, AsJson, print_json, say, table
+from ratchet.cli.running import configured
+from ratchet.config.errors import UserError
 from ratchet.config.money import dollars
+from ratchet.config.text import count_of, shortened
 
 if TYPE_CHECKING:
+    from ratchet.arena.annotate.anchor import Anchor
     from ratchet.arena.ratings.standings import Standings
+    from ratchet.arena.records import Manifest
 
 app = typer.Typer()
+
+Tournament = Annotated[
+    str | None, typer.Argument(metavar="[TOURNAMENT]", help="Its id or folder. Default: the latest.")
+]
+Output = Annotated[
+    Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: in the tournament's folder.")
+]
+
+
+@app.command()
+def report(tournament: Tournament = None, output: Output = None, as_json: AsJson = False) -> None:
+    """Write a tournament's results as one HTML file."""
+    from ratchet.arena.log import find_tournament, read_tournament
+    from ratchet.arena.ratings.standings import standings, standings_json
+    from ratchet.arena.report.page import report_page
+
+    folder = find_tournament(configured(), tournament)
+    found = standings(*read_tournament(folder))
+    path = _write_page(output or folder / "report.html", report_page(found))
+    if as_json:
+        return print_json(standings_json(found) | {"path": str(path)})
+    print_standings(found)
+    return say(f"\nWrote {path}")
+
+
+@app.command()
+def annotate(
+    tournament: Tournament = None,
+    output: Output = None,
+    sample: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only this many rounds.")] = None,
+    seed: Annotated[
+        int | None, typer.Option(metavar="N", help="Picks rounds and seats. Default: the tournament's.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a page on which people vote blind on a tournament's rounds."""
+    from ratchet.arena.annotate.ballot import ballot
+    from ratchet.arena.annotate.page import voting_page
+    from ratchet.arena.log import find_tournament, read_tournament
+
+    folder = find_tournament(configured(), tournament)
+    manifest, rounds = read_tournament(folder)
+    if not (seatings := ballot(rounds, manifest.seed if seed is None else seed, sample)):
+        raise UserError(f"Tournament {manifest.id} has no round with two answers. See `ratchet arena run`.")
+    path = _write_page(output or folder / "annotate.html", voting_page(manifest, seatings))
+    if as_json:
+        written = {"rounds": len(seatings), "path": str(path)}
+        return print_json({"tournament": manifest.id, "simulated": manifest.simulated} | written)
+    _print_title(manifest)
+    say(f"Wrote {count_of(len(seatings), 'round')} to {path}")
+    return say("Send it to your voters, and give the files that they download to `ratchet arena anchor`.")
+
+
+@app.command()
+def anchor(
+    votes: Annotated[list[Path], typer.Argument(metavar="VOTES...", help="Files from the voting page.")],
+    tournament: Annotated[
+        str | None, typer.Option(metavar="ID", help="Its id or folder. Default: the one that was voted on.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show how far the jury, and each judge, agrees with people's votes."""
+    from ratchet.arena.annotate import anchor as anchoring
+    from ratchet.arena.annotate.votes import read_votes, unblind
+    from ratchet.arena.log import find_tournament, read_tournament, tournaments
+
+    config, files = configured(), [read_votes(path) for path in votes]
+    voted_on = files[0].content.tournament
+    known = {folder.name: folder for folder in tournaments(config)}
+    if not (folder := find_tournament(config, tournament) if tournament else known.get(voted_on)):
+        raise UserError(
+            f"{votes[0]} is from another tournament, {shortened(voted_on, 80)!r}, which this project does "
+            "not have. Run this where it was played, or give its folder with --tournament."
+        )
+    manifest, rounds = read_tournament(folder)
+    found = anchoring.anchor(manifest, rounds, unblind(files, manifest, rounds, known))
+    if as_json:
+        return print_json(anchoring.anchor_json(found))
+    _print_anchor(found)
+    if len(files) > len(found.votes):
+        say("Note: Files with the same voter's name count as one person's, and the latest vote stands.")
+    return None
+
+
+def _write_page(path: Path, page: str) -> Path:
+    # A slip such as `--output rounds.jsonl` must not cost a tournament.
+    if path.is_file() and path.suffix.lower() in (".json", ".jsonl", ".toml", ".db"):
+        raise UserError(f"{path} exists and is not a page. Give --output a name that ends in .html.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(page, encoding="utf-8", errors="replace")
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}. Give another file with --output.") from None
+    return path.absolute()
 
 
 def print_standings(standings: Standings) -> None:
     from ratchet.arena.ratings import wording as words
 
-    manifest, names, jury = standings.manifest, standings.names, standings.jury
-    say(f"Tournament {manifest.id}{f' {SIMULATED}' if manifest.simulated else ''}", bold=True)
+    jury = standings.jury
+    _print_title(standings.manifest)
     table(
         ["#", "Model", "Rating", "95% interval", "Length-controlled", "W-L-T", "Per answer", "Time"],
         [
@@ -37,23 +137,53 @@ def print_standings(standings: Standings) -> None:
         ],
     )
     say(f"\n{words.headline(standings)}", bold=True)
-    if len(standings.too_close) > 1 or (
-        standings.too_close and not standings.ratings[0].overall.too_close_to
-    ):
-        runs: list[list[str]] = []
-        for one, other in standings.too_close:
-            if not runs or runs[-1][-1] != one:
-                runs.append([one])
-            runs[-1].append(other)
-        chains = "; ".join(" ~ ".join(names[model] for model in run) for run in runs)
-        say(f"Neighbours too close to call: {chains}")
+    if standings.too_close:
+        say(f"Neighbours too close to call: {words.close_neighbours(standings)}")
     say(words.tally(standings))
     say(f"Answers cost {dollars(standings.answers_cost)}, and judging {dollars(standings.judges_cost)}.")
     if jury.agreement.compared:
-        say(
-            f"Judges agree {words.percent(jury.agreement.share)} of the time; kappa {words.kappa(jury.agreement)}."
-        )
+        beyond_chance = "" if jury.agreement.kappa is None else f"; kappa {words.kappa(jury.agreement)}"
+        say(f"Judges agree {words.percent(jury.agreement.share)} of the time{beyond_chance}.")
     if flips := [f"{j.judge} {words.percent(j.flip_rate)}" for j in jury.judges if j.flip_rate is not None]:
         say(f"Votes that flipped with the seats: {', '.join(flips)}.")
     for footnote in words.footnotes(standings):
         say(f"Note: {footnote}")
+
+
+def _print_title(manifest: Manifest) -> None:
+    say(f"Tournament {manifest.id}{f' {SIMULATED}' if manifest.simulated else ''}", bold=True)
+
+
+def _print_anchor(found: Anchor) -> None:
+    from ratchet.arena.annotate.anchor import points_of
+    from ratchet.arena.ratings import wording as words
+
+    _print_title(found.manifest)
+    say(f"{count_of(sum(found.votes.values()), 'vote')} from {count_of(len(found.votes), 'voter')}.\n")
+    rows = [("People and the jury", found.jury)]
+    rows += [(f"People and {judge}", agreed) for judge, agreed in found.judges.items()]
+    if len(found.people) > 1:
+        rows += [("People and each other", found.between_people)]
+        rows += [(f"{person} and the jury", agreed) for person, agreed in found.people.items()]
+    table(
+        ["Between", "Compared", "Agree (95% interval)", "Kappa (95% interval)"],
+        [[who, agreed.compared, words.share(agreed), words.kappa(agreed)] for who, agreed in rows],
+    )
+    say()
+    names, jury = {each.model: each.name for each in found.manifest.entrants}, points_of(found.jury_ratings)
+    table(
+        ["Model", "By people", "95% interval", "By the jury"],
+        [
+            [
+                names.get(r.model, r.model),
+                words.points(r.rating),
+                words.span(r.interval),
+                words.points(jury.get(r.model)),
+            ]
+            for r in found.people_ratings
+        ],
+    )
+    if (tau := found.kendall_tau) is not None:
+        say(f"\nRank agreement (Kendall's tau): {tau:z.2f}. The same order is 1, and its reverse is -1.")
+    if found.undecided:
+        say(f"Note: The jury had no verdict to compare with {count_of(found.undecided, 'vote')}.")

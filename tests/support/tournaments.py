@@ -5,6 +5,7 @@ import random
 from itertools import combinations
 
 from ratchet.arena.records import FORMAT, Answer, Entrant, Manifest, Prompt, Round, Vote
+from ratchet.wire.jsonio import dumps_text
 
 CATEGORIES = ("code", "general", "maths")
 JUDGES = ("judge-one", "judge-two", "judge-three")
@@ -67,3 +68,9 @@ def _answer(rng, model, place, number):
         output_tokens=tokens,
         cost=round(tokens * 20_000 * scale),
     )
+
+
+def store(project, manifest, rounds):
+    folder = f"var/data/arena/{manifest.id}"
+    project.write(f"{folder}/rounds.jsonl", "".join(dumps_text(played) + "\n" for played in rounds))
+    return project.write(f"{folder}/manifest.json", dumps_text(manifest)).parent

@@ -34,7 +34,7 @@ class Estimate:
         """Half the 95% interval of a weighted sum of parameters. One prompt says nothing of the next."""
         if prompts < 2:
             return None
-        between = np.var(self.resampled @ contrast) * prompts / (prompts - 1)
+        between = np.var(self.resampled @ contrast)
         floor = contrast @ self.floor @ contrast
         return float(max(t_quantile(prompts - 1) * np.sqrt(between), Z * np.sqrt(floor)))
 

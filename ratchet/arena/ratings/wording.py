@@ -19,8 +19,8 @@ def span(interval: tuple[float, float] | None) -> str:
     return NOTHING if interval is None else " to ".join(map(points, interval))
 
 
-def percent(share: float | None) -> str:
-    return NOTHING if share is None else f"{share:.0%}"
+def percent(part: float | None) -> str:
+    return NOTHING if part is None else f"{part:.0%}"
 
 
 def seconds(ms: int | None) -> str:
@@ -31,6 +31,11 @@ def price(nano: int | None) -> str:
     return NOTHING if nano is None else dollars(nano)
 
 
+def share(found: Agreement) -> str:
+    ends = found.share_interval
+    return percent(found.share) + (f" ({ends[0]:.0%} to {ends[1]:.0%})" if ends else "")
+
+
 def kappa(found: Agreement) -> str:
     if found.kappa is None:
         return NOTHING
@@ -38,8 +43,8 @@ def kappa(found: Agreement) -> str:
     return f"{found.kappa:z.2f}" + (f" ({ends[0]:z.2f} to {ends[1]:z.2f})" if ends else "")
 
 
-def listed(names: list[str], last: str = "and") -> str:
-    return f"{', '.join(names[:-1])} {last} {names[-1]}" if len(names) > 1 else "".join(names)
+def listed(names: list[str]) -> str:
+    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else "".join(names)
 
 
 def headline(found: Standings) -> str:
@@ -53,11 +58,20 @@ def headline(found: Standings) -> str:
     return f"{names[best.model]} rates highest, but it is too close to call against {against}."
 
 
+def close_neighbours(found: Standings) -> str:
+    """Such as `a ~ b ~ c; e ~ f`."""
+    chains: list[list[str]] = []
+    for one, other in found.too_close:
+        if not chains or chains[-1][-1] != one:
+            chains.append([one])
+        chains[-1].append(other)
+    return "; ".join(" ~ ".join(found.names[model] for model in chain) for chain in chains)
+
+
 def tally(found: Standings) -> str:
-    return (
-        f"{count_of(found.rounds, 'round')}: {len(found.games):,} rated, on {count_of(found.prompts, 'prompt')}; "
-        f"{found.inconclusive:,} inconclusive; {found.void:,} void."
-    )
+    rated = f"{len(found.games):,} rated, on {count_of(found.prompts, 'prompt')}"
+    unrated = f"{found.inconclusive:,} inconclusive; {found.void:,} void"
+    return f"{count_of(found.rounds, 'round')}: {rated}; {unrated}."
 
 
 def footnotes(found: Standings) -> list[str]:

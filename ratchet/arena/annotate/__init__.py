@@ -1,0 +1,1 @@
+"""People's blind votes, and how the jury measures up to them."""

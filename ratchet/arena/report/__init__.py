@@ -1,0 +1,1 @@
+"""A tournament as one HTML file that needs nothing else."""

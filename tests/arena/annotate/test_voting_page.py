@@ -1,0 +1,87 @@
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from ratchet.arena.annotate.ballot import ballot
+from ratchet.arena.annotate.blinding import name_hider
+from ratchet.arena.annotate.page import voting_page
+from ratchet.arena.records import Answer
+from tests.support.commands import ratchet_json, refused
+from tests.support.tournaments import manifest_of, play, round_of, store, vote_of
+
+STRENGTHS = {"acme/sage-4": 1200, "zeta/quill-mini": 1000, "nano": 800}
+MARKUP = "</script><!--<img src=x onerror=alert(1)>\u2028&amp;"
+
+
+def test_the_source_holds_no_name_and_does_not_depend_on_the_jury():
+    manifest, rounds = manifest_of(STRENGTHS), play(STRENGTHS, 4)
+    rounds[0] = replace(
+        rounds[0], a=replace(rounds[0].a, text="As acme/sage-4, I think so.", reasoning="Hmm")
+    )
+    page = voting_page(manifest, ballot(rounds, 1))
+    for secret in ("acme", "sage-4", "quill", "nano", "judge-", "Hmm"):
+        assert secret not in page
+    assert page == voting_page(
+        manifest, ballot([replace(r, outcome="tie", votes=()) for r in rounds[::-1]], 1)
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("I'm Sage, made by Acme.", "I'm [model], made by [model]."),
+        ("Ask **Sage 4** or QUILL-MINI.", "Ask **[model]** or [model]."),
+        ("I am nano.", "I am [model]."),
+        ("Edit it in nano, and add sage: usage-4.", "Edit it in nano, and add sage: usage-4."),
+    ],
+)
+def test_names_are_hidden_and_ordinary_words_are_not(text, shown):
+    assert name_hider(manifest_of(STRENGTHS))(text) == shown
+
+
+def test_seats_follow_the_seed_and_a_sample_spreads_over_prompts():
+    rounds = [*play(STRENGTHS, 40), round_of("a", "b", "void")]
+    seated = ballot(rounds, 1)
+    assert len(seated) == 120 and 45 < sum(each.b_first for each in seated) < 75
+    assert seated == ballot(rounds, 1) != ballot(rounds, 2)
+    assert ballot(rounds, 1, 40) == seated[:40]
+    assert len({each.round.prompt.id for each in seated[:40]}) == 40
+
+
+def test_nothing_to_vote_on_is_an_error(project):
+    store(project, manifest_of("ab"), [round_of("a", "b", "void")])
+    assert "no round with two answers" in refused(project, "arena", "annotate")
+
+
+@pytest.mark.browser
+def test_vote_download_and_anchor(project, browser, tmp_path):
+    good, bad = Answer(model="x/good-1", text=f"Right {MARKUP}"), Answer(model="x/bad-1", text="Wrong")
+    rounds = [
+        round_of(*seats, right, f"p{n}", (vote_of("sound", right), vote_of("contrary", wrong)))
+        for n, (seats, right, wrong) in enumerate([((good, bad), "A", "B"), ((bad, good), "B", "A")] * 6)
+    ]
+    store(project, manifest_of([good.model, bad.model], judges=("sound", "contrary")), rounds)
+    page = browser.page()
+    page.goto(Path(ratchet_json(project, "arena", "annotate", "--sample", 10)["path"]).as_uri())
+    page.locator("#voter").press_sequentially("Tester 12")
+    page.keyboard.press("Enter")
+    page.dblclick("[data-pick=tie]")
+    assert page.inner_text("#count") == "1 of 10 voted"
+    page.keyboard.press("ArrowLeft")
+    seats = []
+    for number in range(10):
+        if number == 4:
+            page.reload()
+            assert page.text_content("#place") == "Prompt 5 of 10"
+        seats.append([page.text_content("#first"), page.text_content("#second")].index(good.text))
+        page.keyboard.press("12"[seats[-1]])
+    assert set(seats) == {0, 1} and page.locator("img").count() == 0
+    with page.expect_download() as download:
+        page.click("#finish")
+    download.value.save_as(file := tmp_path / download.value.suggested_filename)
+
+    found = ratchet_json(project, "arena", "anchor", file)
+    assert (file.name, found["people"][0]["voter"]) == ("votes-Tester-12.json", "Tester 12")
+    assert (found["jury"]["compared"], found["jury"]["kappa"], found["kendall_tau"]) == (10, 1, 1)
+    assert [judge["share"] for judge in found["judges"]] == [1, 0]
