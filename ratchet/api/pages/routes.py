@@ -1,6 +1,8 @@
 """Every page of the dashboard."""
 
-from ratchet.api.pages import static
+from ratchet.api.pages import costs, goldens, home, runs, settings, static, verdicts
 from ratchet.api.route import Route
 
-ROUTES: list[Route] = [*static.ROUTES]
+ROUTES: list[Route] = [
+    route for module in (static, home, verdicts, runs, goldens, costs, settings) for route in module.ROUTES
+]

@@ -1,0 +1,49 @@
+// A button with data-post calls that route. It may ask first (data-confirm), and afterwards
+// says data-done and refreshes the page, or goes to data-then, where {key} is from the answer.
+import { send } from "./api.js";
+import { refresh } from "./live.js";
+import { element, toast } from "./toast.js";
+
+function confirmed(button) {
+  const name = button.textContent.trim();
+  const dialog = element("dialog", "card");
+  const form = Object.assign(element("form", "stack snug"), { method: "dialog" });
+  const choices = element("div", "pager");
+  choices.append(element("button", "button", "Cancel"), element("button", "button primary", name));
+  choices.lastChild.value = "yes";
+  form.append(element("h2", "", `${name}?`), element("p", "muted", button.dataset.confirm), choices);
+  dialog.ariaLabel = name;
+  dialog.append(form);
+  document.body.append(dialog);
+  dialog.showModal();
+  return new Promise((resolve) => {
+    dialog.addEventListener("close", () => {
+      dialog.remove();
+      resolve(dialog.returnValue === "yes");
+    });
+  });
+}
+
+let busy = false;
+
+document.addEventListener("click", async (event) => {
+  const button = event.target.closest("button[data-post]");
+  if (!button || busy) return;
+  // Read now: a live update may change the button while the question is open.
+  const { post, body, done, then } = button.dataset;
+  if (button.dataset.confirm && !(await confirmed(button))) return;
+  busy = true;
+  // Unlike `disabled`, this keeps the keyboard's place.
+  button.ariaDisabled = "true";
+  try {
+    const result = await send("POST", post, body);
+    if (then) return location.assign(then.replace(/{(\w+)}/g, (_, key) => encodeURIComponent(result[key])));
+    toast(done);
+  } catch (error) {
+    toast(error.message, "bad");
+  } finally {
+    busy = false;
+    button.ariaDisabled = null;
+  }
+  await refresh();
+});

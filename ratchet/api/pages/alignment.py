@@ -1,0 +1,121 @@
+"""Lines a golden up with its replay."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from ratchet.api.pages.entries import Entry, entries_of
+from ratchet.api.pages.marks import Piece, Pieces, around_changes, changed_words
+from ratchet.gate.pair import Pair
+from ratchet.skills.alignment import changed_stretches
+
+Match = tuple[Entry | None, Entry | None]
+Change = Literal["same", "changed", "missing", "new"]
+
+
+class Argument(NamedTuple):
+    name: str
+    value: Pieces
+    differs: bool
+
+
+class Side(NamedTuple):
+    entry: Entry
+    text: Pieces
+    arguments: tuple[Argument, ...]
+    result: Pieces
+    # A judge quoted it.
+    quoted: bool
+
+
+class Row(NamedTuple):
+    kind: str
+    # Of what was said or called. A call whose result alone differs is the same call.
+    change: Change
+    golden: Side | None
+    replay: Side | None
+
+    @property
+    def is_behaviour(self) -> bool:
+        """The agent did something else, as opposed to being told something else."""
+        return self.change != "same" and self.kind in ("assistant", "call")
+
+    @property
+    def is_twin(self) -> bool:
+        """One side says it all."""
+        return bool(
+            self.change == "same" and self.golden and self.replay and self.golden.result == self.replay.result
+        )
+
+
+class Aligned(NamedTuple):
+    rows: list[Row]
+    # The row to open at.
+    first: int | None
+
+
+def align(pair: Pair, quotes: Sequence[str] = ()) -> Aligned:
+    golden, replay = (
+        [entry for entry in entries_of(side) if entry.kind != "reasoning"]
+        for side in (pair.golden, pair.replay)
+    )
+    rows = [_row(old, new, quotes) for old, new in _matches(golden, replay, [_wording, _role])]
+    differing = [number for number, row in enumerate(rows) if row.is_behaviour]
+    # Models reword all the time, so a call that a finding names comes before any such difference.
+    tools = {finding.tool for finding in pair.findings}
+    named = [number for number in differing if _tool_of(rows[number]) in tools]
+    return Aligned(rows, next(iter(named or differing), None))
+
+
+def _tool_of(row: Row) -> str:
+    side = row.golden or row.replay
+    return side.entry.text if side and row.kind == "call" else ""
+
+
+def _wording(entry: Entry) -> str:
+    return repr((entry.kind, entry.text, sorted(entry.arguments)))
+
+
+def _role(entry: Entry) -> str:
+    return f"call {entry.text}" if entry.kind == "call" else entry.kind
+
+
+def _matches(old: list[Entry], new: list[Entry], keys: list[Callable[[Entry], str]]) -> Iterator[Match]:
+    """What is equal under the first key is matched, and the stretches between under the next."""
+    if not (keys and old and new):
+        yield from ((entry, None) for entry in old)
+        yield from ((None, entry) for entry in new)
+        return
+    old_at = new_at = 0
+    for stretch in changed_stretches([*map(keys[0], old)], [*map(keys[0], new)]):
+        yield from zip(old[old_at : stretch.old_start], new[new_at : stretch.new_start], strict=True)
+        old_at, new_at = stretch.old_end, stretch.new_end
+        yield from _matches(old[stretch.old_start : old_at], new[stretch.new_start : new_at], keys[1:])
+    yield from zip(old[old_at:], new[new_at:], strict=True)
+
+
+def _row(old: Entry | None, new: Entry | None, quotes: Sequence[str]) -> Row:
+    if old and new:
+        change: Change = "same" if _wording(old) == _wording(new) else "changed"
+        return Row(old.kind, change, _side(old, new, 0, quotes), _side(new, old, 1, quotes))
+    alone = old or new
+    assert alone
+    side = _side(alone, alone, 0, quotes)
+    return Row(alone.kind, "missing", side, None) if old else Row(alone.kind, "new", None, side)
+
+
+def _side(entry: Entry, other: Entry, place: int, quotes: Sequence[str]) -> Side:
+    def marked(own: str, theirs: str) -> Pieces:
+        return changed_words(*((theirs, own) if place else (own, theirs)))[place]
+
+    def brief(own: str, theirs: str) -> Pieces:
+        return (Piece(own),) if own == theirs else around_changes(marked(own, theirs))
+
+    theirs = dict(other.arguments)
+    arguments = tuple(
+        Argument(name, marked(value, theirs.get(name, "")), value != theirs.get(name))
+        for name, value in entry.arguments
+    )
+    text = marked(entry.text, other.text) if entry.kind == "assistant" else brief(entry.text, other.text)
+    said = " ".join(" ".join([entry.text, *dict(entry.arguments).values()]).split()) if quotes else ""
+    quoted = any(" ".join(quote.split()) in said for quote in quotes if quote.strip())
+    return Side(entry, text, arguments, brief(entry.result or "", other.result or ""), quoted)

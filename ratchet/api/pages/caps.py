@@ -1,0 +1,48 @@
+"""Each cap as a gauge, a word and the way to lift it."""
+
+import shlex
+from typing import NamedTuple
+
+from ratchet.api.route import Visit
+from ratchet.ledger.caps import BENCH, DAILY
+from ratchet.ledger.report import CapUse, today
+
+_NEARLY_PERCENT = 80
+
+
+class CapView(NamedTuple):
+    use: CapUse
+    title: str
+    tone: str
+    word: str
+    # Percentages of the gauge, which together never pass 100.
+    settled: float
+    reserved: float
+    # Empty for a cap that only its setting can lift.
+    command: str
+
+
+def cap_view(use: CapUse) -> CapView:
+    spent, held = use.total.settled, use.total.reserved
+    settled = min(100.0, max(0.0, 100 * spent / use.cap)) if use.cap else 100.0
+    reserved = min(100.0 - settled, 100 * held / use.cap) if use.cap else 0.0
+    if spent >= use.cap:
+        tone, word = "bad", "reached"
+    elif 100 * (spent + held) >= _NEARLY_PERCENT * use.cap:
+        tone, word = "warn", "nearly reached"
+    else:
+        tone, word = "good", "within the cap"
+    kind, _, name = use.scope.partition(":")
+    option = f" --{kind} {shlex.quote(name)}" if name else ""
+    command = f'ratchet cap raise 5{option} --reason "..."' if use.scope else ""
+    title = {DAILY: "Daily cap", BENCH: "Benchmark cap, all time"}.get(use.name)
+    if not title:
+        period = "monthly" if use.name != use.scope else "daily"
+        title = f"Key {name}, {period}" if kind == "key" else f"{name.capitalize()} calls, daily"
+    return CapView(use, title, tone, word, settled, reserved, command)
+
+
+async def cap_views(visit: Visit) -> list[CapView]:
+    """The daily cap first. The benchmark's is left out until it has been used."""
+    uses = (await today(await visit.backend.ledger(), simulated=visit.backend.config.simulated)).caps
+    return [cap_view(use) for use in uses if use.name != BENCH or use.total.settled or use.total.reserved]

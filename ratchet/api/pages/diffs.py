@@ -1,0 +1,96 @@
+"""A unified diff, read back into files and numbered lines."""
+
+import re
+from dataclasses import dataclass, field
+from itertools import groupby, pairwise
+from typing import Literal, NamedTuple
+
+from ratchet.api.pages.marks import Piece, Pieces, changed_words
+
+MOST_LINES = 2_000
+_HUNK = re.compile(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? @@")
+_GIT_HEADERS = ("diff --git ", "index ")
+
+
+class Line(NamedTuple):
+    kind: Literal["same", "added", "removed", "hunk", "note"]
+    pieces: Pieces
+    old: int | None = None
+    new: int | None = None
+
+
+@dataclass
+class FileDiff:
+    # Empty for a file that is added, as `new_path` is for one that is deleted.
+    old_path: str = ""
+    new_path: str = ""
+    lines: list[Line] = field(default_factory=list)
+    added: int = 0
+    removed: int = 0
+    # Lines past the page's limit, which the two counts still include.
+    left_out: int = 0
+
+    @property
+    def path(self) -> str:
+        return self.new_path or self.old_path
+
+    @property
+    def change(self) -> str:
+        if self.old_path == self.new_path:
+            return ""
+        return "renamed" if self.old_path and self.new_path else "added" if self.new_path else "deleted"
+
+
+def read_diff(text: str) -> list[FileDiff]:
+    """A hunk's own counts say where it ends, since a removed line may itself begin with `--`."""
+    files: list[FileDiff] = []
+    old = new = old_left = new_left = shown = 0
+    for raw in text.removesuffix("\n").split("\n") if text else ():
+        in_hunk = (old_left > 0 or new_left > 0) and not raw.startswith("\\")
+        if not in_hunk and raw.startswith(_GIT_HEADERS):
+            continue
+        if not in_hunk and raw.startswith("--- "):
+            files.append(FileDiff(_path(raw)))
+            continue
+        if not files:
+            files.append(FileDiff())
+        file, rest = files[-1], (Piece(raw[1:]),)
+        if in_hunk and raw.startswith("+"):
+            line = Line("added", rest, None, new)
+        elif in_hunk:
+            line = Line("removed", rest, old) if raw.startswith("-") else Line("same", rest, old, new)
+        elif raw.startswith("+++ "):
+            file.new_path = _path(raw)
+            continue
+        elif hunk := _HUNK.match(raw):
+            old, old_left, new, new_left = (int(number or 1) for number in hunk.groups())
+            line = Line("hunk", (Piece(raw),))
+        else:
+            line = Line("note", (Piece(raw.removeprefix("\\ ")),))
+        if line.old is not None:
+            old, old_left = old + 1, old_left - 1
+        if line.new is not None:
+            new, new_left = new + 1, new_left - 1
+        file.added += line.kind == "added"
+        file.removed += line.kind == "removed"
+        if (shown := shown + 1) > MOST_LINES:
+            file.left_out += 1
+        else:
+            file.lines.append(line)
+    for file in files:
+        _mark_words(file.lines)
+    return files
+
+
+def _path(header: str) -> str:
+    return "" if header[4:] == "/dev/null" else re.sub("^[ab]/", "", header[4:])
+
+
+def _mark_words(lines: list[Line]) -> None:
+    """Where lines are replaced by as many others, each is compared with its counterpart."""
+    blocks = [(kind, list(at)) for kind, at in groupby(range(len(lines)), lambda at: lines[at].kind)]
+    for (kind, removed), (next_kind, added) in pairwise(blocks):
+        if (kind, next_kind) == ("removed", "added") and len(removed) == len(added):
+            for one, other in zip(removed, added, strict=True):
+                old, new = changed_words(lines[one].pieces[0].text, lines[other].pieces[0].text)
+                lines[one], lines[other] = lines[one]._replace(pieces=old), lines[other]._replace(pieces=new)

@@ -1,0 +1,59 @@
+"""The goldens, the skills that they cover, and one golden's criteria."""
+
+from typing import NamedTuple
+
+from starlette.responses import Response
+
+from ratchet.api.pages.entries import value_text
+from ratchet.api.pages.lookup import asked, chosen, missing, named_id
+from ratchet.api.pages.render import render
+from ratchet.api.route import Route, Visit
+from ratchet.compare.criteria import Criterion, describe
+from ratchet.control.views.goldens import NotFound, all_goldens, coverage, golden_detail, goldens_page
+from ratchet.gate.verdict import Outcome
+from ratchet.wire.jsonio import dumps_text
+
+_PAGE = 50
+_SHOWN: dict[str, tuple[Outcome, ...]] = {"": (), "flaky": ("flaky",), "stale": ("stale",)}
+
+
+class CriterionForm(NamedTuple):
+    criterion: Criterion
+    sentence: str
+    # Sent back as it is unless the criterion is edited.
+    json: str
+    arguments: list[tuple[str, str]]
+
+
+def _form(criterion: Criterion) -> CriterionForm:
+    arguments = [(name, value_text(value)) for name, value in criterion.arguments.items()]
+    return CriterionForm(criterion, describe(criterion), dumps_text(criterion), arguments)
+
+
+async def golden_list(visit: Visit) -> Response:
+    config, traces = visit.backend.config, await visit.backend.traces()
+    cursor, skill, outcome = asked(visit, "cursor"), asked(visit, "skill"), chosen(visit, "outcome", _SHOWN)
+    page = await goldens_page(config, traces, cursor or None, _PAGE, skill=skill, outcomes=_SHOWN[outcome])
+    outcomes = [str(row.latest and row.latest.outcome) for row in await all_goldens(config, traces)]
+    return await render(
+        visit,
+        "goldens.html",
+        page=page,
+        cursor=cursor,
+        skill=skill,
+        outcome=outcome,
+        counts={name: outcomes.count(name) if name else len(outcomes) for name in _SHOWN},
+        coverage=await coverage(config, traces),
+    )
+
+
+async def golden_page(visit: Visit) -> Response:
+    try:
+        golden = await golden_detail(visit.backend.config, await visit.backend.traces(), named_id(visit))
+    except NotFound:
+        raise missing(visit, "golden") from None
+    blank = CriterionForm(Criterion("answer_contains"), "New criterion", "", [])
+    return await render(visit, "golden.html", golden=golden, forms=map(_form, golden.criteria), blank=blank)
+
+
+ROUTES = [Route("GET", "/goldens", golden_list), Route("GET", "/goldens/{id}", golden_page)]

@@ -1,0 +1,60 @@
+"""The front page: an operator's overview, or a public host's scenarios."""
+
+import asyncio
+
+from starlette.responses import Response
+
+from ratchet.api.pages.caps import cap_views
+from ratchet.api.pages.lookup import edits_of, verdicts_of
+from ratchet.api.pages.render import render
+from ratchet.api.pages.verdicts import UNDER_WAY
+from ratchet.api.route import Route, Visit
+from ratchet.config.errors import UserError
+from ratchet.control.views.goldens import all_goldens, uncovered_skills
+from ratchet.control.views.runs import runs_page
+from ratchet.sim.scenario import list_scenarios
+
+_RECENT = 5
+_WAITING = 20
+
+
+async def home(visit: Visit) -> Response:
+    return await (scenarios_page if visit.is_public else _overview)(visit)
+
+
+async def _overview(visit: Visit) -> Response:
+    config, traces = visit.backend.config, await visit.backend.traces()
+    goldens, uncovered, trouble = 0, [], ""
+    try:
+        goldens, uncovered = len(await all_goldens(config, traces)), await uncovered_skills(config, traces)
+    except UserError as error:
+        # One broken golden file must not hide the spend and the verdicts.
+        trouble = str(error)
+    return await render(
+        visit,
+        "overview.html",
+        settings=config.settings,
+        caps=await cap_views(visit),
+        held=await edits_of(visit, _WAITING, states=("held",)),
+        under_way=(await edits_of(visit, _RECENT, states=UNDER_WAY)).items,
+        verdicts=(await verdicts_of(visit, _RECENT)).items[:_RECENT],
+        runs=(await runs_page(config, traces, limit=_RECENT)).items,
+        goldens=goldens,
+        uncovered=uncovered,
+        trouble=trouble,
+    )
+
+
+async def scenarios_page(visit: Visit) -> Response:
+    settings = visit.backend.config.settings
+    return await render(
+        visit,
+        "scenarios.html",
+        scenarios=await asyncio.to_thread(list_scenarios, settings.ratchet_scenarios_dir),
+        own=[edit for edit in (await edits_of(visit, _RECENT)).items if edit.scenario],
+        recorded=settings.ratchet_simulate_mode == "replayed",
+        links={"Source code": settings.ratchet_repo_url, "Video tour": settings.ratchet_video_url},
+    )
+
+
+ROUTES = [Route("GET", "/", home, "public"), Route("GET", "/simulate", scenarios_page, "public")]

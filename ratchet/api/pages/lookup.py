@@ -1,0 +1,64 @@
+"""Finds what an address names, among what its visitor may see."""
+
+from collections.abc import Collection
+
+from ratchet.api.route import Visit
+from ratchet.control.desk import Desk, Judged
+from ratchet.control.edit import Edit, EditState
+from ratchet.store.page import Page
+from ratchet.wire.errors import ApiError, bad_request
+
+
+def named_id(visit: Visit) -> str:
+    """See `page_of` for why it may be in the query."""
+    return str(visit.request.query_params.get("id") or visit.request.path_params["id"])
+
+
+def asked(visit: Visit, name: str) -> str:
+    return visit.request.query_params.get(name, "").strip()
+
+
+def chosen(visit: Visit, name: str, choices: Collection[str]) -> str:
+    if (value := asked(visit, name)) not in choices:
+        raise bad_request(name, f"one of {', '.join(filter(None, choices))}")
+    return value
+
+
+def missing(visit: Visit, what: str) -> ApiError:
+    hint = (
+        "A simulation is yours alone, and is cleared after a while."
+        if visit.is_public
+        else "Check the address."
+    )
+    return ApiError(404, "not_found", f"There is no such {what}. {hint}")
+
+
+async def find_verdict(visit: Visit) -> tuple[Desk, Judged]:
+    for desk in await visit.desks():
+        if judged := await desk.verdict(named_id(visit)):
+            return desk, judged
+    raise missing(visit, "verdict")
+
+
+async def find_edit(visit: Visit) -> tuple[Desk, Edit]:
+    for desk in await visit.desks():
+        if edit := await desk.edit(named_id(visit)):
+            return desk, edit
+    raise missing(visit, "edit")
+
+
+async def verdicts_of(visit: Visit, limit: int, cursor: str | None = None) -> Page[Judged]:
+    """A cursor is the first desk's. A simulation's few verdicts join the first page."""
+    pages = [await desk.verdicts(cursor, limit) for desk in (await visit.desks())[: 1 if cursor else None]]
+    items = sorted((each for page in pages for each in page.items), key=lambda each: -each.verdict.at)
+    return Page(items, pages[0].next_cursor if pages else None)
+
+
+async def edits_of(
+    visit: Visit, limit: int, cursor: str | None = None, states: Collection[EditState] = ()
+) -> Page[Edit]:
+    pages = [
+        await desk.edits(cursor, limit, states) for desk in (await visit.desks())[: 1 if cursor else None]
+    ]
+    items = sorted((each for page in pages for each in page.items), key=lambda each: -each.at)
+    return Page(items, pages[0].next_cursor if pages else None)

@@ -1,0 +1,72 @@
+"""Which words differ between two texts."""
+
+import re
+from typing import Literal, NamedTuple
+
+from ratchet.skills.alignment import changed_stretches, differing_middle
+
+# A number such as 46.50 is one word.
+_WORD = re.compile(r"\d+(?:[.,]\d+)+|\w+|\s+|.", re.DOTALL)
+_MOST_CHARS = 200_000
+_MOST_WORDS = 2_000
+_CONTEXT_CHARS = 160
+
+
+class Piece(NamedTuple):
+    text: str
+    # A gap stands for unchanged text that is left out.
+    kind: Literal["same", "changed", "gap"] = "same"
+
+
+Pieces = tuple[Piece, ...]
+
+
+def changed_words(old: str, new: str) -> tuple[Pieces, Pieces]:
+    """Each side's pieces join up to its text. Past the limits, more is marked than really changed."""
+    if old == new:
+        return _joined([Piece(old)]), _joined([Piece(new)])
+    if len(old) + len(new) > _MOST_CHARS:
+        return _joined([Piece(old, "changed")]), _joined([Piece(new, "changed")])
+    before, after = _WORD.findall(old), _WORD.findall(new)
+    middle = differing_middle(before, after)
+    small = middle.old_end + middle.new_end - 2 * middle.old_start <= _MOST_WORDS
+    stretches = changed_stretches(before, after) if small else [middle]
+    return _cut(before, [each[:2] for each in stretches]), _cut(after, [each[2:] for each in stretches])
+
+
+def around_changes(pieces: Pieces) -> Pieces:
+    """Leaves out the middle of each long stretch that did not change."""
+    kept: list[Piece] = []
+    for number, piece in enumerate(pieces):
+        if piece.kind != "same" or len(piece.text) <= 3 * _CONTEXT_CHARS:
+            kept.append(piece)
+            continue
+        start = _CONTEXT_CHARS if number else 0
+        end = len(piece.text) - (_CONTEXT_CHARS if number < len(pieces) - 1 else 0)
+        kept += [Piece(piece.text[:start]), Piece(piece.text[start:end], "gap"), Piece(piece.text[end:])]
+    return _joined(kept)
+
+
+def _cut(words: list[str], spans: list[tuple[int, int]]) -> Pieces:
+    pieces: list[Piece] = []
+    at = 0
+    for start, end in spans:
+        between = "".join(words[at:start])
+        # A space between two changed words would break one change up into many.
+        bridges = between == " " and bool(pieces) and bool(pieces[-1].text) and end > start
+        pieces += [
+            Piece(between, "changed" if bridges else "same"),
+            Piece("".join(words[start:end]), "changed"),
+        ]
+        at = end
+    return _joined([*pieces, Piece("".join(words[at:]))])
+
+
+def _joined(pieces: list[Piece]) -> Pieces:
+    joined: list[Piece] = []
+    for piece in pieces:
+        if joined and joined[-1].kind == piece.kind:
+            joined[-1] = Piece(joined[-1].text + piece.text, piece.kind)
+        elif piece.text:
+            joined.append(piece)
+    return tuple(joined)

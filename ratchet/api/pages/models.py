@@ -1,0 +1,68 @@
+"""The models that the settings name, each with the price that the proxy would charge for it."""
+
+import time
+from typing import NamedTuple, get_args
+
+from ratchet.config.load import Config
+from ratchet.config.models import TIER_OF, aliases
+from ratchet.config.purposes import ModelPurpose
+from ratchet.config.secrets import scrub_values
+from ratchet.providers.prices import find_tariff
+from ratchet.providers.provider import providers_of
+from ratchet.providers.router import ProviderInfo, Router
+from ratchet.providers.tariff import ATTO_PER_NANO, STANDARD
+from ratchet.wire.errors import ApiError
+
+
+class ModelRow(NamedTuple):
+    model: str
+    # Its aliases and purposes.
+    uses: list[str]
+    # What chose it.
+    source: str
+    # Nano-dollars for a million tokens in and out. None where it has no price.
+    price: tuple[int, int] | None
+    price_source: str
+
+
+def models_in_use(config: Config) -> tuple[list[ProviderInfo], list[ModelRow]]:
+    router, known = Router(config), aliases(config.settings)
+    uses: dict[str, list[str]] = {known.get(name, name): [] for name in router.listed_models()}
+    sources = {model: _source(config, alias) for alias, model in known.items()}
+    hosts = {}
+    for alias, model in known.items():
+        if model in uses:
+            uses[model].append(alias)
+    for purpose in get_args(ModelPurpose):
+        if choice := router.model_for(purpose):
+            uses.setdefault(choice.model, []).append(purpose)
+            hosts[choice.model] = choice.provider
+            default = _source(config, TIER_OF.get(purpose, "embed"))
+            sources[choice.model] = "ratchet.toml" if purpose in config.file.models else default
+    rows = [
+        ModelRow(
+            scrub_values(model, config.secret_values),
+            its,
+            sources.get(model, "ratchet.toml"),
+            *_price(config, model, hosts.get(model), generates="embed" not in its),
+        )
+        for model, its in uses.items()
+    ]
+    return [] if config.simulated else router.describe(), rows
+
+
+def _source(config: Config, alias: str) -> str:
+    given = config.variables.get(f"RATCHET_MODEL_{alias.upper()}")
+    return given.source if given else "default"
+
+
+def _price(
+    config: Config, model: str, host: str | None, *, generates: bool
+) -> tuple[tuple[int, int] | None, str]:
+    provider = min(providers_of(config), key=lambda each: (each.name != host, not each.serves(model)))
+    try:
+        tariff = find_tariff(config, provider, model, time.time(), generates=generates)
+    except ApiError:
+        return None, ""
+    rates = tariff.tiers[STANDARD][0].rates
+    return (rates.input * 10**6 // ATTO_PER_NANO, rates.output * 10**6 // ATTO_PER_NANO), tariff.source

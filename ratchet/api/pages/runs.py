@@ -1,0 +1,58 @@
+"""The list of runs, and one run's conversation."""
+
+import asyncio
+import time
+from itertools import groupby
+
+from starlette.responses import Response
+
+from ratchet.api.pages.entries import Entry, entries_of
+from ratchet.api.pages.lookup import asked, chosen, missing, named_id
+from ratchet.api.pages.render import render
+from ratchet.api.route import Route, Visit
+from ratchet.control.views.runs import NotFound, RunDetail, RunFilter, run_detail, run_models, runs_page
+
+_PAGE = 50
+_BLESSED = {"": None, "yes": True, "no": False}
+_SPANS_S = {"": None, "hour": 3600, "day": 86_400, "week": 7 * 86_400, "month": 30 * 86_400}
+
+
+async def run_list(visit: Visit) -> Response:
+    given = {name: asked(visit, name) for name in ("q", "model", "blessed", "since", "command")}
+    span = _SPANS_S[chosen(visit, "since", _SPANS_S)]
+    wanted = RunFilter(
+        search=given["q"],
+        model=given["model"] or None,
+        command=given["command"] or None,
+        blessed=_BLESSED[chosen(visit, "blessed", _BLESSED)],
+        since=time.time() - span if span else None,
+    )
+    traces, cursor = await visit.backend.traces(), asked(visit, "cursor") or None
+    page = await runs_page(visit.backend.config, traces, cursor, _PAGE, wanted)
+    models = dict.fromkeys(filter(None, [*await run_models(traces), given["model"]]))
+    return await render(
+        visit,
+        "runs.html",
+        page=page,
+        cursor=cursor,
+        given=given,
+        models=models,
+        settings=visit.backend.config.settings,
+    )
+
+
+async def run_page(visit: Visit) -> Response:
+    try:
+        detail = await run_detail(visit.backend.config, await visit.backend.traces(), named_id(visit))
+    except NotFound:
+        raise missing(visit, "run") from None
+    turns = await asyncio.to_thread(_turns, detail)
+    return await render(visit, "run.html", run=detail.row, detail=detail, turns=turns)
+
+
+def _turns(detail: RunDetail) -> list[tuple[int, list[Entry]]]:
+    by_message = groupby(entries_of(detail.messages), lambda entry: entry.message)
+    return [(number, list(entries)) for number, entries in by_message]
+
+
+ROUTES = [Route("GET", "/runs", run_list), Route("GET", "/runs/{id}", run_page)]

@@ -1,0 +1,101 @@
+"""Edits, their verdicts, and a golden beside its replay."""
+
+import asyncio
+from typing import get_args
+
+from starlette.responses import Response
+
+from ratchet.api.pages.alignment import align
+from ratchet.api.pages.caps import cap_views
+from ratchet.api.pages.diffs import read_diff
+from ratchet.api.pages.lookup import asked, edits_of, find_edit, find_verdict, missing, verdicts_of
+from ratchet.api.pages.render import render
+from ratchet.api.route import Route, Visit
+from ratchet.control.desk import Judged
+from ratchet.control.edit import Edit, EditState
+from ratchet.gate.summary import next_step
+from ratchet.gate.verdict import GoldenResult, Outcome, Verdict
+
+UNDER_WAY: tuple[EditState, ...] = ("queued", "checking")
+_PAGE = 50
+
+
+async def verdict_list(visit: Visit) -> Response:
+    cursor = asked(visit, "cursor") or None
+    page = await verdicts_of(visit, _PAGE, cursor)
+    under_way = [] if cursor else (await edits_of(visit, _PAGE, states=UNDER_WAY)).items
+    return await render(visit, "verdicts.html", page=page, cursor=cursor, under_way=under_way)
+
+
+async def edit_list(visit: Visit) -> Response:
+    cursor = asked(visit, "cursor") or None
+    return await render(visit, "edits.html", page=await edits_of(visit, _PAGE, cursor), cursor=cursor)
+
+
+async def verdict_page(visit: Visit) -> Response:
+    _, judged = await find_verdict(visit)
+    return await _show(visit, judged.edit, judged)
+
+
+async def edit_page(visit: Visit) -> Response:
+    desk, edit = await find_edit(visit)
+    settled = edit.verdict_id if edit.state not in UNDER_WAY else None
+    return await _show(visit, edit, await desk.verdict(settled) if settled else None)
+
+
+async def _show(visit: Visit, edit: Edit | None, judged: Judged | None) -> Response:
+    verdict = judged.verdict if judged else None
+    goldens = worst_first(verdict) if verdict else []
+    capped = bool(edit and edit.waiting_for_money) or any(
+        doubt.cause == "cap" for doubt in (verdict.doubts if verdict else ())
+    )
+    diff = verdict.diff if verdict else edit.diff if edit else ""
+    return await render(
+        visit,
+        "verdict.html",
+        edit=edit,
+        verdict=verdict,
+        actions=judged.actions if judged else (),
+        goldens=goldens,
+        files=await asyncio.to_thread(read_diff, diff),
+        next_step=next_step(verdict) if verdict and not edit else None,
+        capped=capped,
+        # A visitor learns that a cap was reached, and nothing of the host's money.
+        caps=await cap_views(visit) if capped and not visit.is_public else [],
+    )
+
+
+async def pair_page(visit: Visit) -> Response:
+    desk, judged = await find_verdict(visit)
+    goldens = worst_first(judged.verdict)
+    golden_id = visit.request.query_params.get("golden")
+    result = next((each for each in goldens if golden_id in (None, each.id)), None)
+    if result is None:
+        raise missing(visit, "golden in this verdict")
+    pair = await desk.pair(judged.verdict.id, result.id)
+    quotes = result.opinion.quotes if result.opinion else ()
+    place = goldens.index(result)
+    return await render(
+        visit,
+        "pair.html",
+        verdict=judged.verdict,
+        edit=judged.edit,
+        result=result,
+        pair=pair,
+        aligned=await asyncio.to_thread(align, pair, quotes) if pair else None,
+        place=place,
+        goldens=goldens,
+    )
+
+
+def worst_first(verdict: Verdict) -> list[GoldenResult]:
+    return sorted(verdict.goldens, key=lambda result: get_args(Outcome).index(result.outcome))
+
+
+ROUTES = [
+    Route("GET", "/verdicts", verdict_list, "public"),
+    Route("GET", "/verdicts/{id}", verdict_page, "public"),
+    Route("GET", "/verdicts/{id}/pair", pair_page, "public"),
+    Route("GET", "/edits", edit_list, "public"),
+    Route("GET", "/edits/{id}", edit_page, "public"),
+]
