@@ -50,7 +50,7 @@ def all_routes() -> list[Route]:
     async def describe(visit: Visit) -> Response:
         return json_reply(openapi.document(routes))
 
-    described = operation("get_openapi", "Show this document.", OBJECT)
+    described = operation("getOpenApi", "Show this document.", OBJECT)
     routes = [*v1.ROUTES, *login.ROUTES, *pages.ROUTES, *arena.ROUTES]
     routes.append(Route("GET", "/api/v1/openapi.json", describe, "public", described))
     return routes

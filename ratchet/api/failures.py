@@ -14,6 +14,12 @@ from ratchet.store.missing import NotFound
 from ratchet.wire.errors import ApiError
 from ratchet.wire.openai_common import error_envelope
 
+_ANSWERS = {
+    NotFound: (404, "not_found"),
+    UserError: (400, "invalid_request"),
+    StoreError: (503, "unavailable"),
+}
+
 log = structlog.get_logger()
 
 
@@ -38,16 +44,15 @@ def _as_api_error(visit: Visit, failure: Exception) -> ApiError:
     if isinstance(failure, HTTPException):
         code = "not_found" if failure.status_code == 404 else "invalid_request"
         return ApiError(failure.status_code, code, failure.detail)
-    if isinstance(failure, NotFound):
-        return ApiError(404, "not_found", str(failure))
-    if isinstance(failure, UserError) and not visit.is_public:
-        return ApiError(400, "invalid_request", str(failure))
     if isinstance(failure, UserError | StoreError):
-        log.warning("a request could not be served", cause=failure)
-        # These are written for the operator, and name the host's files and settings.
+        status, code = next(answer for kind, answer in _ANSWERS.items() if isinstance(failure, kind))
         if visit.is_public:
-            return ApiError(503, "unavailable", "This host cannot do that now. Its log has the cause.")
-        return ApiError(503, "unavailable", f"Cannot use {failure}. Free disk space, or try again.")
+            # These are written for the operator, and may name the host's files and settings.
+            log.warning("a visitor's request was refused", cause=failure)
+            return ApiError(status, code, "This host cannot do that. Check the request, or try again later.")
+        if isinstance(failure, StoreError):
+            return ApiError(status, code, f"Cannot use {failure}. Free disk space, or try again.")
+        return ApiError(status, code, str(failure))
     log.error("request failed", exc_info=failure)
     return ApiError(500, "internal_error", "Ratchet itself failed on this request. Its log has the cause.")
 

@@ -10,6 +10,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from ratchet.api.backend import Backend
+from ratchet.api.limits import client_key
 from ratchet.wire.jsonio import Json
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ class Visit:
         """That of this browser's Simulate session, if it has one."""
         if not self.backend.config.settings.ratchet_simulate_enabled:
             return None
-        return (await self.backend.simulations()).desk_of(self.session)
+        return (await self.backend.simulations()).desk_of(self.session, client_key(self.client))
 
     async def desks(self) -> list[Desk]:
         """All that this visitor may see. On a public host the operator's desk is never among them."""

@@ -108,7 +108,7 @@ ROUTES = [
         _events,
         "public",
         operation(
-            "follow_events",
+            "followEvents",
             "Follow edits, checks, verdicts and goldens as they change.",
             TEXT,
             media_type=_MEDIA_TYPE,

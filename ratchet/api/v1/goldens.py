@@ -86,7 +86,7 @@ ROUTES = [
         "/api/v1/goldens",
         _list,
         operation=operation(
-            "list_goldens",
+            "listGoldens",
             "List goldens, newest first.",
             page_of(schemas.GOLDEN),
             parameters=[*PAGING, *_FILTERS],
@@ -96,20 +96,20 @@ ROUTES = [
         "GET",
         "/api/v1/goldens/{id}",
         _show,
-        operation=operation("get_golden", "Show a golden's slots and criteria.", schemas.GOLDEN),
+        operation=operation("getGolden", "Show a golden's slots and criteria.", schemas.GOLDEN),
     ),
     Route(
         "POST",
         "/api/v1/runs/{id}/bless",
         _bless,
-        operation=operation("bless_run", "Make a golden of a run, under the same id.", schemas.GOLDEN),
+        operation=operation("blessRun", "Make a golden of a run, under the same id.", schemas.GOLDEN),
     ),
     Route(
         "POST",
         "/api/v1/goldens/{id}/unbless",
         _unbless,
         operation=operation(
-            "unbless_golden",
+            "unblessGolden",
             "Remove a golden and its exported file. Its run stays.",
             obj({"removed": array(TEXT), "files": array(TEXT)}),
         ),
@@ -119,7 +119,7 @@ ROUTES = [
         "/api/v1/goldens/{id}/criteria",
         _replace_criteria,
         operation=operation(
-            "replace_criteria",
+            "replaceCriteria",
             "Replace all of a golden's criteria, in its exported file too.",
             schemas.GOLDEN,
             body=obj({"criteria": array(schemas.CRITERION) | {"maxItems": MAX_CRITERIA}})

@@ -82,7 +82,7 @@ ROUTES = [
         _meta,
         "public",
         operation(
-            "get_meta", "Show what this host offers, and today's action token.", named("Meta", obj(_META))
+            "getMeta", "Show what this host offers, and today's action token.", named("Meta", obj(_META))
         ),
     ),
     Route(
@@ -90,7 +90,7 @@ ROUTES = [
         "/api/v1/settings",
         _settings,
         operation=operation(
-            "get_settings",
+            "getSettings",
             "Show every setting under its variable's name, with secrets hidden.",
             named("Settings", obj({"sources": map_of(TEXT), "file": OBJECT})),
         ),
@@ -100,7 +100,7 @@ ROUTES = [
         "/api/v1/doctor",
         _doctor,
         operation=operation(
-            "get_doctor",
+            "getDoctor",
             "Run the health checks. It takes seconds, and the result is kept for ten.",
             named("Doctor", obj({"ok": BOOLEAN, "checks": array(_CHECK)})),
         ),
@@ -110,7 +110,7 @@ ROUTES = [
         "/api/v1/spend",
         _spend,
         operation=operation(
-            "get_spend",
+            "getSpend",
             "Show spend against the caps. Simulated money is kept apart.",
             schemas.SPEND,
             parameters=[

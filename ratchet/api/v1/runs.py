@@ -55,19 +55,19 @@ ROUTES = [
         "/api/v1/runs",
         _list,
         operation=operation(
-            "list_runs", "List runs, newest first.", page_of(schemas.RUN), parameters=[*PAGING, *_FILTERS]
+            "listRuns", "List runs, newest first.", page_of(schemas.RUN), parameters=[*PAGING, *_FILTERS]
         ),
     ),
     Route(
         "GET",
         "/api/v1/runs/{id}",
         _show,
-        operation=operation("get_run", "Show a run, through its final reply.", schemas.RUN_DETAIL),
+        operation=operation("getRun", "Show a run, through its final reply.", schemas.RUN_DETAIL),
     ),
     Route(
         "GET",
         "/api/v1/runs/{a}/diff/{b}",
         _diff,
-        operation=operation("diff_runs", "List the findings between two runs.", schemas.RUN_DIFF),
+        operation=operation("diffRuns", "List the findings between two runs.", schemas.RUN_DIFF),
     ),
 ]

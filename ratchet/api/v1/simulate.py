@@ -3,15 +3,13 @@
 from starlette.responses import Response
 
 from ratchet.api.limits import client_key
-from ratchet.api.operations import BOOLEAN, TEXT, array, named, nullable, obj, operation, page_of
+from ratchet.api.operations import TEXT, array, named, nullable, obj, operation, page_of
 from ratchet.api.replies import json_body, json_reply, page_reply, require_keys
 from ratchet.api.route import Route, Visit
 from ratchet.api.v1 import schemas
 from ratchet.control.edit import edit_json
-from ratchet.sim.scenario import Scenario
 from ratchet.store.page import Page
 from ratchet.wire.errors import ApiError, bad_request
-from ratchet.wire.jsonio import Json
 
 _ONLY_IF_ENABLED = "404 unless RATCHET_SIMULATE_ENABLED is true."
 
@@ -21,15 +19,9 @@ def _require_enabled(visit: Visit) -> None:
         raise ApiError(404, "not_found", "Simulate is not served here. Set RATCHET_SIMULATE_ENABLED=true.")
 
 
-def _scenario_json(scenario: Scenario) -> Json:
-    edits = [{"name": edit.name, "summary": edit.summary, "harmful": edit.harmful} for edit in scenario.edits]
-    names = ("name", "title", "summary", "showcase")
-    return {name: getattr(scenario, name) for name in names} | {"edits": edits}
-
-
 async def _list(visit: Visit) -> Response:
     _require_enabled(visit)
-    return page_reply(Page(list((await visit.backend.simulations()).scenarios())), _scenario_json)
+    return page_reply(Page((await visit.backend.simulations()).scenarios()))
 
 
 async def _start(visit: Visit) -> Response:
@@ -42,7 +34,7 @@ async def _start(visit: Visit) -> Response:
     return json_reply(edit_json(edit), 202)
 
 
-_EDIT = obj({"name": TEXT, "summary": TEXT, "harmful": BOOLEAN})
+_EDIT = obj({"name": TEXT, "description": TEXT, "diff": TEXT})
 _SCENARIO = obj({"name": TEXT, "title": TEXT, "summary": TEXT, "showcase": TEXT, "edits": array(_EDIT)})
 
 ROUTES = [
@@ -52,7 +44,7 @@ ROUTES = [
         _list,
         "public",
         operation(
-            "list_scenarios",
+            "listScenarios",
             "List the scenarios and their edits, in one page.",
             page_of(named("Scenario", _SCENARIO)),
             description=_ONLY_IF_ENABLED,

@@ -79,7 +79,7 @@ def _action_route(action: Action, summary: str) -> Route:
         desk, judged = await _verdict(visit)
         return json_reply(judged_json(await desk.act(action, judged.verdict.id, "api")))
 
-    described = operation(f"{action}_verdict", summary, schemas.VERDICT)
+    described = operation(f"{action}Verdict", summary, schemas.VERDICT)
     return Route("POST", f"/api/v1/verdicts/{{id}}/{action}", act, "public", described)
 
 
@@ -92,7 +92,7 @@ ROUTES = [
         _list_edits,
         "public",
         operation(
-            "list_edits", "List edits, newest first.", page_of(schemas.EDIT), parameters=[*PAGING, _STATE]
+            "listEdits", "List edits, newest first.", page_of(schemas.EDIT), parameters=[*PAGING, _STATE]
         ),
     ),
     Route(
@@ -100,14 +100,14 @@ ROUTES = [
         "/api/v1/edits/{id}",
         _show_edit,
         "public",
-        operation("get_edit", "Show an edit and what has become of it.", schemas.EDIT),
+        operation("getEdit", "Show an edit and what has become of it.", schemas.EDIT),
     ),
     Route(
         "POST",
         "/api/v1/edits/{id}/replay",
         _replay,
         "public",
-        operation("replay_edit", "Queue a fresh check of an edit.", schemas.EDIT, status=202),
+        operation("replayEdit", "Queue a fresh check of an edit.", schemas.EDIT, status=202),
     ),
     Route(
         "GET",
@@ -115,7 +115,7 @@ ROUTES = [
         _list_verdicts,
         "public",
         operation(
-            "list_verdicts", "List verdicts, newest first.", page_of(schemas.VERDICT), parameters=PAGING
+            "listVerdicts", "List verdicts, newest first.", page_of(schemas.VERDICT), parameters=PAGING
         ),
     ),
     Route(
@@ -123,14 +123,14 @@ ROUTES = [
         "/api/v1/verdicts/{id}",
         _show_verdict,
         "public",
-        operation("get_verdict", "Show a verdict with its evidence.", schemas.VERDICT),
+        operation("getVerdict", "Show a verdict with its evidence.", schemas.VERDICT),
     ),
     Route(
         "GET",
         "/api/v1/verdicts/{id}/pairs/{golden_id}",
         _show_pair,
         "public",
-        operation("get_pair", "Show a golden beside its replay with the new skill.", schemas.PAIR),
+        operation("getPair", "Show a golden beside its replay with the new skill.", schemas.PAIR),
     ),
     _action_route("approve", "Apply a verdict's edit, whatever was decided."),
     _action_route("rollback", "Take a verdict's edit out of the skills again."),
