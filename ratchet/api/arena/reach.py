@@ -36,8 +36,8 @@ def reach_warning(public_url: str, bound_host: str, bound_port: int) -> str | No
         )
     if _is_on_lan(host) and _is_loopback(bound_host):
         return (
-            f"Phones cannot reach {public_url} unless a reverse proxy answers there: the dashboard listens only "
-            f"on {bound_host}. Set RATCHET_DASHBOARD_HOST=0.0.0.0 and RATCHET_OPERATOR_TOKEN. Then restart "
-            "ratchet serve; this battle is kept."
+            f"Phones cannot reach {public_url} unless a reverse proxy answers there: the dashboard "
+            f"listens only on {bound_host}. Set RATCHET_DASHBOARD_HOST=0.0.0.0 and RATCHET_OPERATOR_TOKEN. "
+            "Then restart ratchet serve; this battle is kept."
         )
     return None

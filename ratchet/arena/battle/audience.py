@@ -17,7 +17,7 @@ class ShownAnswer(NamedTuple):
 
 
 class Question(NamedTuple):
-    """With stand-ins for personal data, and without the reasoning, where models most often name themselves."""
+    """With stand-ins for personal data, and without the reasoning, where a model may name itself."""
 
     prompt: str
     answers: list[ShownAnswer]

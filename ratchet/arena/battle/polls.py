@@ -134,10 +134,8 @@ class Polls:
         battle_id, ticket, expires_at, state = row
         if self._now() >= expires_at:
             state = "expired"
-        counts = db.execute(
-            "SELECT total(choice = 'A'), total(choice = 'B'), total(choice = 'tie') FROM ballots WHERE code = ?",
-            (code,),
-        ).fetchone()
+        totals = "total(choice = 'A'), total(choice = 'B'), total(choice = 'tie')"
+        counts = db.execute(f"SELECT {totals} FROM ballots WHERE code = ?", (code,)).fetchone()
         tally = dict(zip(CHOICES, map(int, counts), strict=True))
         query = "SELECT choice FROM ballots WHERE code = ? AND voter = ?"
         mine = db.execute(query, (code, _mark(code, voter))).fetchone()

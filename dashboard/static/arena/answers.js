@@ -1,0 +1,47 @@
+// The two panels. Whatever a model wrote goes in as text.
+import { element } from "../js/toast.js";
+import { countOf, say } from "./parts.js";
+
+const panelOf = (seat) => document.querySelector(`.answer[data-seat="${seat}"]`);
+
+function showReasoning(panel, answer) {
+  const block = panel.querySelector(".reasoning");
+  const words = block.querySelector(".words");
+  const thinking = Boolean(answer.reasoning) && !answer.text && !answer.finished;
+  // Only as the phase changes, so that a reader's own choice stands in between.
+  if (block.dataset.thinking !== String(thinking)) block.open = thinking;
+  block.dataset.thinking = thinking;
+  block.hidden = !answer.reasoning;
+  const following = words.scrollHeight - words.scrollTop - words.clientHeight < 30;
+  say(words, answer.reasoning);
+  if (thinking && following) words.scrollTop = words.scrollHeight;
+  const counts = [thinking ? "Thinking" : "Thought", countOf([...answer.reasoning].length, "character")];
+  if (answer.reasoning_tokens) counts.push(countOf(answer.reasoning_tokens, "reasoning token"));
+  block.querySelector("summary").textContent = counts.join(" · ");
+}
+
+function factsOf(answer) {
+  if (!answer.name || answer.failed) return [];
+  const tokens = countOf(answer.output_tokens, "token");
+  const hidden = answer.reasoning_tokens && !answer.reasoning ? ` (${answer.reasoning_tokens} reasoning)` : "";
+  const usd = Number(answer.usd).toLocaleString("en", { maximumSignificantDigits: 3 });
+  const seconds = `${(answer.duration_ms / 1000).toFixed(1)} s`;
+  return [answer.picked ? "picked" : "drawn", `thinking: ${answer.thinking}`, tokens + hidden, seconds, `$${usd}`];
+}
+
+export function showAnswer(answer, winner) {
+  const panel = panelOf(answer.seat);
+  const part = (name) => panel.querySelector(`[data-${name}]`);
+  say(part("name"), answer.name ?? `Answer ${answer.seat}`);
+  part("won").hidden = winner !== answer.seat;
+  part("status").hidden = answer.finished;
+  part("status").lastChild.textContent = answer.text ? "answering" : answer.reasoning ? "thinking" : "waiting";
+  part("refused").hidden = !answer.thinking_refused;
+  showReasoning(panel, answer);
+  say(part("text"), answer.text);
+  part("truncated").hidden = !answer.truncated;
+  say(part("error"), answer.failed && (answer.error?.message || "This model gave no answer."));
+  const facts = factsOf(answer);
+  part("facts").replaceChildren(...facts.map((fact) => element("span", "", fact)));
+  part("facts").hidden = !facts.length;
+}

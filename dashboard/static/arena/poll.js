@@ -1,0 +1,40 @@
+// The panel that goes on the projector.
+import { byId, countOf, roomChose, say, showTally } from "./parts.js";
+
+const panel = byId("poll");
+
+export function showPoll({ id, poll, vote, answers, simulated }) {
+  const open = poll?.state === "open" && !vote;
+  const closed = poll?.state === "closed" && Boolean(vote);
+  // A poll can be seen to close a moment before its battle is.
+  if (poll?.state === "closed" && !vote) return;
+  panel.hidden = !open && !closed;
+  if (panel.hidden) {
+    if (document.fullscreenElement === panel) document.exitFullscreen();
+    return;
+  }
+  panel.dataset.state = poll.state;
+  for (const name of ["qr", "join", "hide", "close"]) byId(`poll-${name}`).hidden = !open;
+  byId("poll-reveal").hidden = !closed;
+  byId("poll-simulated").hidden = !simulated;
+  say(byId("poll-warning"), open && poll.warning);
+  say(byId("poll-count"), countOf(poll.voters, "vote") + (open ? " so far" : ""));
+  showTally(panel, poll.tally);
+  if (byId("poll-code").textContent !== poll.code) {
+    byId("poll-code").textContent = poll.code;
+    byId("poll-qr").src = `/api/v1/arena/battles/${id}/poll/qr.svg?code=${poll.code}`;
+    Object.assign(byId("poll-url"), { href: poll.join_url, textContent: poll.join_url });
+  }
+  if (!closed) return;
+  say(panel.querySelector("h2"), roomChose(vote.winner));
+  for (const { seat, name } of answers) say(panel.querySelector(`[data-seat="${seat}"] [data-name]`), name);
+}
+
+byId("poll-hide").addEventListener("click", ({ target }) => {
+  target.textContent = panel.classList.toggle("discreet") ? "Show the bars" : "Hide the bars";
+});
+byId("poll-screen").hidden = !document.fullscreenEnabled;
+byId("poll-screen").addEventListener("click", () => (document.fullscreenElement ? document.exitFullscreen() : panel.requestFullscreen()));
+document.addEventListener("fullscreenchange", () => {
+  byId("poll-screen").textContent = document.fullscreenElement ? "Leave full screen" : "Full screen";
+});
