@@ -1,13 +1,51 @@
-"""Runs notifications beside the servers."""
+"""Runs notifications beside the servers. It imports late, to note the time of start-up first."""
 
-from ratchet.control.health import Status
-from ratchet.daemon.services import Services
+from __future__ import annotations
+
+import time
+from typing import TYPE_CHECKING
+
+import structlog
+
+from ratchet.config.errors import UserError
+
+if TYPE_CHECKING:
+    import httpx
+
+    from ratchet.control.desk import Desk
+    from ratchet.control.health import Status
+    from ratchet.daemon.services import Services
+
+log = structlog.get_logger()
 
 
-async def notify_forever(services: Services) -> None:
-    """Runs until it is cancelled, and never raises. With no webhook it returns at once."""
+async def notify_forever(services: Services, transport: httpx.AsyncBaseTransport | None = None) -> None:
+    """Runs until it is cancelled, and never raises. With no usable webhook it returns at once."""
+    started, settings = time.time(), services.settings
+    if not settings.ratchet_notify_webhook:
+        return
+    from ratchet.control.notify.destination import destination_of
+    from ratchet.control.notify.notifier import Sources, notify, repeat
+
+    async def desk() -> Desk:
+        from ratchet.daemon.guarding import open_desk
+
+        return await open_desk(services)
+
+    try:
+        to = destination_of(settings)
+    except UserError as error:
+        log.error("no notification will be sent", cause=error)
+        return
+    if to:
+        sources = Sources(
+            services.config, services.ledger, services.traces, None if settings.ratchet_public_mode else desk
+        )
+        await repeat("starting notifications", lambda: notify(sources, to, started, transport), 1)
 
 
 async def notify_status(services: Services) -> tuple[Status, str]:
     """For doctor. It sends nothing."""
-    return "warn", "Notifications are not sent yet."
+    from ratchet.control.notify.status import status_of
+
+    return await status_of(services.settings)

@@ -1,5 +1,6 @@
-"""Purging and retention. None of it needs the PII key."""
+"""Purging and retention, which need no PII key, and the sums and index that reports read."""
 
+import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator
@@ -9,12 +10,17 @@ import structlog
 from ratchet.config.errors import UserError
 from ratchet.config.text import count_of
 from ratchet.daemon.services import Services
+from ratchet.ledger.days import roll_up
 from ratchet.store.database import Database, StoreError
 from ratchet.store.schema import TRACES_FILE
 from ratchet.traces import debug_log
 from ratchet.traces.privacy.key import KeyLostError
 from ratchet.traces.purge import count_purgeable, forget_key, purge_cache, purge_runs, rewrite
+from ratchet.traces.run_index import index_step
 from ratchet.traces.store import open_traces_file
+
+_PREPARE_EVERY_S = 5.0
+_INDEXED_WHILE_BUSY = 50
 
 log = structlog.get_logger()
 
@@ -63,6 +69,25 @@ async def apply_retention(services: Services) -> None:
             log.info("purged runs past retention", runs=purged)
     except (StoreError, UserError) as error:
         log.warning("retention not applied; it will be tried again", cause=error)
+
+
+async def prepare_reports_forever(services: Services) -> None:
+    """So that a search or a chart finds little left to do. While calls arrive, it does next to nothing."""
+    ledger, traces_path = await services.ledger(), services.settings.ratchet_data_dir / TRACES_FILE
+
+    async def last_charge() -> object:
+        return await ledger.db.scan(lambda db: db.execute("SELECT max(id) FROM charges").fetchone())
+
+    while True:
+        before = await last_charge()
+        await asyncio.sleep(_PREPARE_EVERY_S)
+        await roll_up(ledger)
+        # A proxy that records nothing has no such file, and needs none.
+        if traces_path.exists():
+            traces = await services.traces()
+            behind = await index_step(traces, _INDEXED_WHILE_BUSY)
+            while behind and await last_charge() == before:
+                behind = await index_step(traces)
 
 
 async def give_up_key(services: Services) -> None:

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from ratchet.config.money import dollars
-from ratchet.ledger.caps import Caps, Limit
+from ratchet.ledger.caps import Caps, Limit, account
 from ratchet.ledger.entries import MAX_AMOUNT, Claim, Reservation, Settlement, forfeited
 from ratchet.ledger.owners import Owner
 from ratchet.ledger.refusal import Shortfall, key_error
@@ -101,7 +101,7 @@ class Posting:
                     f"A call to {labels[2]} cost {dollars(end.amount)} but reserved {dollars(reserved)}. "
                     "Check that its provider obeys the output limit (max_tokens_param)."
                 )
-                self._alert("overrun", reservation_id, message)
+                self._alert("overrun", account("overrun", reservation_id, labels[5]), message)
         self._db.execute(f"DELETE FROM {_BY_IDS}", (ids,))
         insert_rows(self._db, INSERT_CHARGES, charges)
 

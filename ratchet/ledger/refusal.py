@@ -48,10 +48,12 @@ class Shortfall(Struct, frozen=True):
         return ApiError(429, "budget_exceeded", message)
 
     def _remedy(self) -> str:
-        if not self.limit.scope:
-            return ""
-        option = "" if self.limit.scope == DAILY else " --" + self.limit.scope.replace(":", " ", 1)
-        return f" To lift it for today: ratchet cap raise USD{option} --reason TEXT"
+        return f" To lift it for today: {raise_command(self.limit.scope)}" if self.limit.scope else ""
+
+
+def raise_command(scope: str, usd: str = "USD") -> str:
+    option = "" if scope == DAILY else " --" + scope.replace(":", " ", 1)
+    return f"ratchet cap raise {usd}{option} --reason TEXT"
 
 
 def key_error(name: str, state: str) -> ApiError:

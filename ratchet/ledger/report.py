@@ -1,6 +1,7 @@
 """Spend as people read it, from the same totals and charges that enforce the caps."""
 
 import sqlite3
+from collections.abc import Mapping
 from datetime import date, datetime, timedelta
 from typing import Literal, NamedTuple
 
@@ -30,6 +31,7 @@ class CapUse(NamedTuple):
     raised: int
     total: Total
     resets: datetime | None
+    account: str
 
     @property
     def left(self) -> int:
@@ -68,13 +70,13 @@ async def today(ledger: Ledger, *, simulated: bool = False) -> Today:
         for name, limit in limits.items():
             if limit.cap is not None:
                 raised, resets = raises.get(limit.scope, 0), caps.reset_time(limit)
-                total = totals[limit.account]
-                uses.append(CapUse(name, limit.scope, limit.label, limit.cap + raised, raised, total, resets))
+                cap, total = limit.cap + raised, totals[limit.account]
+                uses.append(CapUse(name, limit.scope, limit.label, cap, raised, total, resets, limit.account))
         spent = {purpose: totals[limit.account].settled for purpose, limit in purposes.items()}
         by_purpose = {purpose: amount for purpose, amount in spent.items() if amount}
         return Today(day, uses, by_purpose, totals[account(REPLAYS, day, simulated)].settled)
 
-    return await ledger.db.read(read)
+    return await ledger.db.scan(read)
 
 
 async def spenders(ledger: Ledger, by: Grouping, since: float, *, simulated: bool = False) -> list[Spender]:
@@ -107,14 +109,34 @@ async def spenders(ledger: Ledger, by: Grouping, since: float, *, simulated: boo
     return await ledger.db.scan(read)
 
 
+def _dearest(db: sqlite3.Connection, by: Grouping, where: str, values: Mapping[str, object]) -> list[Spender]:
+    query = f"""SELECT {_COLUMN[by]} AS name, count(*), sum(amount), 0, sum(estimated) FROM charges
+        WHERE at >= :since AND simulated = :simulated AND basis != 'correction' AND name NOTNULL AND {where}
+        GROUP BY name HAVING sum(amount) > 0 ORDER BY sum(amount) DESC, name LIMIT :limit"""
+    return [Spender(name, calls, Total(*amounts)) for name, calls, *amounts in db.execute(query, values)]
+
+
 async def dearest_runs(ledger: Ledger, since: float, limit: int, *, simulated: bool) -> list[Spender]:
-    query = """SELECT run_id, count(*), sum(amount), 0, sum(estimated) FROM charges
-        WHERE at >= ? AND simulated = ? AND run_id IS NOT NULL AND NOT replay
-        GROUP BY run_id HAVING sum(amount) > 0 ORDER BY sum(amount) DESC, run_id LIMIT ?"""
-    rows = await ledger.db.scan(
-        lambda db: db.execute(query, (int(since * 1000), simulated, limit)).fetchall()
-    )
-    return [Spender(name, calls, Total(*amounts)) for name, calls, *amounts in rows]
+    values = {"since": int(since * 1000), "simulated": simulated, "limit": limit}
+    return await ledger.db.scan(lambda db: _dearest(db, "run", "NOT replay", values))
+
+
+async def top_spenders(
+    ledger: Ledger, since: float, limit: int, *, simulated: bool, scope: str = ""
+) -> dict[str, list[Spender]]:
+    """By each grouping, among the calls that count against a cap of that scope."""
+    kind, _, name = scope.partition(":")
+    where = {"purpose": "purpose = :name", "key": "key_name = :name"}.get(kind, "TRUE")
+    values = {"since": int(since * 1000), "simulated": simulated, "limit": limit, "name": name}
+    return await ledger.db.scan(lambda db: {by: _dearest(db, by, where, values) for by in _COLUMN})
+
+
+async def charged_since(ledger: Ledger, since: float, *, simulated: bool, after_id: int = 0) -> int:
+    """By calls, so without corrections. `after_id` leaves out the charges up to that one."""
+    where = "id > ? AND +at >= ?" if after_id else "+id > ? AND at >= ?"
+    query = f"SELECT sum(amount) FROM charges WHERE {where} AND simulated = ? AND basis != 'correction'"
+    values = (after_id, int(since * 1000), simulated)
+    return await ledger.db.scan(lambda db: db.execute(query, values).fetchone()[0] or 0)
 
 
 async def overruns_since(ledger: Ledger, since: float) -> list[str]:

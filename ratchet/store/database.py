@@ -112,8 +112,12 @@ class Database:
         """A read for reports. It has a connection of its own, so that the proxy's reads never wait for it."""
         async with self._opening_scanner:
             if self._scanner is None:
-                self._scanner = await _Connection(self._connect, 64)  # type: ignore[assignment]
-        assert self._scanner
+                scanner = _Connection(self._connect, 64)
+                try:
+                    await scanner
+                except sqlite3.Error as error:
+                    raise StoreError(f"{self.path.name}: {error}") from None
+                self._scanner = scanner
         return await self._run(self._scanner, lambda db: _transaction(db, "BEGIN", work))
 
     async def maintain(self, script: str) -> None:

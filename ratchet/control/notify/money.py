@@ -1,0 +1,120 @@
+"""Watches the ledger for caps that fill, overruns and surges. It only reads, and never where calls do."""
+
+import sqlite3
+from collections.abc import Callable, Collection
+from datetime import date
+from functools import partial
+
+from ratchet.config.money import NANO
+from ratchet.control.notify.money_notices import CapEvent, Spenders, cap_notice, overrun_notice, surge_notice
+from ratchet.control.notify.outbox import Outbox
+from ratchet.ledger import report
+from ratchet.ledger.ledger import Ledger
+from ratchet.ledger.report import CapUse
+
+SURGE = 5 * NANO
+HOUR_S = 3600
+# A provider that ignores the output limit overruns on every call.
+OVERRUNS_APART_S = 600
+_TOP = 3
+_CHANGES = """SELECT (SELECT max(id) FROM charges), (SELECT max(id) FROM alerts),
+    (SELECT max(id) FROM adjustments)"""
+
+
+def cap_events(use: CapUse, refusals: Collection[str]) -> list[CapEvent]:
+    """A cap stops calls before it is wholly spent, so a refusal counts as reaching it."""
+    spent = use.total.settled
+    happened: dict[CapEvent, bool] = {
+        "warning": spent > 0 and 5 * spent >= 4 * use.cap,
+        "reached": (spent > 0 and spent >= use.cap) or "spent" in refusals,
+        "too_small": "big" in refusals,
+    }
+    return [event for event, did in happened.items() if did]
+
+
+def _refusals(db: sqlite3.Connection, uses: list[CapUse]) -> list[set[str]]:
+    query = "SELECT 1 FROM alerts WHERE subject = ?"
+    return [
+        {why for why in ("spent", "big") if db.execute(query, (f"{u.account} {u.cap} {why}",)).fetchone()}
+        for u in uses
+    ]
+
+
+class MoneyWatch:
+    def __init__(self, outbox: Outbox, ledger: Ledger, since: float, mask: Callable[[str], str]) -> None:
+        """On a first start, overruns before `since` are history."""
+        self._outbox = outbox
+        self._ledger = ledger
+        self._since = since
+        self._mask = mask
+        self._seen: tuple[object, ...] = ()
+        # For each book, the most that the last hour can hold, and the last charge that this allows for.
+        self._hour_bounds = {False: (0, 0), True: (0, 0)}
+
+    async def look(self) -> None:
+        ledger, now = self._ledger, self._ledger.clock()
+        state = (*await ledger.db.scan(lambda db: db.execute(_CHANGES).fetchone()), ledger.caps.day_of(now))
+        for simulated in (False, True):
+            if state != self._seen:
+                await self._caps(simulated, now)
+                await self._surge(simulated, now, state[0] or 0)
+            if state[1] is not None:
+                await self._overruns(simulated, now)
+        self._seen = state
+
+    async def _spenders(self, since: float, simulated: bool, scope: str = "") -> Spenders:
+        found = await report.top_spenders(self._ledger, since, _TOP, simulated=simulated, scope=scope)
+        return {by: [s._replace(name=self._mask(str(s.name))) for s in top] for by, top in found.items()}
+
+    async def _caps(self, simulated: bool, now: float) -> None:
+        uses = (await report.today(self._ledger, simulated=simulated)).caps
+        refusals = await self._ledger.db.scan(lambda db: _refusals(db, uses))
+        for use, refused in zip(uses, refusals, strict=True):
+            # The account names the period, and a raised cap is a new one to fill.
+            cap = f"cap {use.account} {use.cap}"
+            for event in cap_events(use, refused):
+                told = await self._outbox.mark(cap) or []
+                if event not in told and not (event == "warning" and "reached" in told):
+                    scope = use.scope or f"purpose:{use.name}"
+                    spenders = await self._spenders(self._start_of(use), simulated, scope)
+                    subject, at = f"{cap} {event}", int(now * 1000)
+                    notice = cap_notice(subject, event, use, spenders, simulated=simulated, at=at)
+                    await self._outbox.add([notice], {cap: [*told, event]}, now)
+
+    def _start_of(self, use: CapUse) -> float:
+        period = use.account.split("/")[1]
+        if period == "all":
+            return 0
+        return self._ledger.caps.start_of(date.fromisoformat(f"{period}-01"[:10])).timestamp()
+
+    async def _surge(self, simulated: bool, now: float, last_charge: int) -> None:
+        """Once an hour at most, so no dollar is told of twice."""
+        mark = f"surge {'sim' if simulated else 'usd'}"
+        if now - (await self._outbox.mark(mark) or 0) < HOUR_S:
+            return
+        charged = partial(report.charged_since, self._ledger, now - HOUR_S, simulated=simulated)
+        bound, after_id = self._hour_bounds[simulated]
+        # A busy hour is many charges, so they are all added up only when it might be over.
+        if (spent := bound + await charged(after_id=after_id)) > SURGE:
+            spent = await charged()
+        self._hour_bounds[simulated] = (spent, last_charge)
+        if spent > SURGE:
+            spenders = await self._spenders(now - HOUR_S, simulated)
+            notice = surge_notice(spent, spenders, simulated=simulated, at=int(now * 1000))
+            await self._outbox.add([notice], {mark: now}, now)
+
+    async def _overruns(self, simulated: bool, now: float) -> None:
+        books = "sim" if simulated else "usd"
+        mark = f"overrun {books}"
+        # By time as well as by id, since a ledger that is restored uses its ids again.
+        told_at, *last = await self._outbox.mark(mark) or (0, int(self._since * 1000), 0)
+        if now - told_at < OVERRUNS_APART_S:
+            return
+        query = """SELECT count(*), max(id), at, message FROM alerts
+            WHERE kind = 'overrun' AND (at, id) > (?, ?) AND subject GLOB ?"""
+        found = await self._ledger.db.scan(lambda db: db.execute(query, (*last, f"{books}/*")).fetchone())
+        count, number, at, message = found
+        if count:
+            subject = f"{mark} {at} {number}"
+            notice = overrun_notice(subject, count, self._mask(message), simulated=simulated, at=at)
+            await self._outbox.add([notice], {mark: [now, at, number]}, now)

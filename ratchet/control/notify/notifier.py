@@ -1,0 +1,111 @@
+"""Keeps every source watched and the outbox emptied. Each has a loop of its own, so none stalls another."""
+
+import asyncio
+import contextlib
+import fcntl
+import secrets
+from collections.abc import AsyncIterator, Awaitable, Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import httpx
+import structlog
+
+from ratchet.config.errors import UserError
+from ratchet.config.load import Config
+from ratchet.control.desk import Desk
+from ratchet.control.notify.destination import Destination
+from ratchet.control.notify.digest import look_for_held
+from ratchet.control.notify.money import MoneyWatch
+from ratchet.control.notify.outbox import Outbox
+from ratchet.control.notify.posting import open_client
+from ratchet.control.notify.sender import Sender
+from ratchet.control.notify.verdicts import VerdictWatch
+from ratchet.ledger.ledger import Ledger
+from ratchet.store.database import StoreError
+from ratchet.traces.privacy.vault import Vault
+from ratchet.traces.store import Traces
+
+QUICK_S = 0.25
+MONEY_S = 2.0
+DIGEST_S = 60.0
+_LONGEST_RETRY_S = 30
+_SINCE = "since"
+
+log = structlog.get_logger()
+
+
+class Sources(NamedTuple):
+    config: Config
+    ledger: Callable[[], Awaitable[Ledger]]
+    traces: Callable[[], Awaitable[Traces]]
+    # None where there is no guard.
+    desk: Callable[[], Awaitable[Desk]] | None
+
+
+async def repeat(what: str, step: Callable[[], Awaitable[None]], every_s: float) -> None:
+    """For ever. A run of failures is logged once."""
+    failures = 0
+    while True:
+        try:
+            await step()
+            failures = 0
+        except Exception as error:
+            if not failures:
+                is_expected = isinstance(error, UserError | StoreError | OSError)
+                log.warning(f"{what} failed, and will be tried again", cause=error, exc_info=not is_expected)
+            failures += 1
+            # A failure in its clean-up has taken the place of the cancellation.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise asyncio.CancelledError from None
+        await asyncio.sleep(max(every_s, min(failures, _LONGEST_RETRY_S)))
+
+
+@contextlib.asynccontextmanager
+async def _sole_notifier(folder: Path) -> AsyncIterator[None]:
+    """A second daemon on the same data waits here, and takes over however the first ends."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with (folder / "outbox.lock").open("a") as file:
+        while True:
+            with contextlib.suppress(BlockingIOError):
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            await asyncio.sleep(QUICK_S)
+        yield
+
+
+async def _masker(sources: Sources) -> Callable[[str], str]:
+    """A lost key must not silence a cap. The stand-ins then just differ from those elsewhere."""
+    try:
+        return (await sources.traces()).vault.mask
+    except (UserError, StoreError):
+        return Vault(secrets.token_bytes(32), sources.config.secret_values).mask
+
+
+async def notify(
+    sources: Sources, to: Destination, started: float, transport: httpx.AsyncBaseTransport | None
+) -> None:
+    folder = sources.config.settings.ratchet_data_dir
+    async with contextlib.AsyncExitStack() as stack:
+        await stack.enter_async_context(_sole_notifier(folder))
+        outbox = await Outbox.open(folder)
+        stack.push_async_callback(outbox.close)
+        if (since := await outbox.mark(_SINCE)) is None:
+            await outbox.add([], {_SINCE: (since := started)}, started)
+        ledger, mask = await sources.ledger(), await _masker(sources)
+        client = await stack.enter_async_context(await asyncio.to_thread(open_client, to, transport))
+        sender, verdicts = Sender(outbox, to, client, ledger.clock), VerdictWatch(outbox, since)
+        await sender.start()
+
+        async def look_for_verdicts() -> None:
+            await verdicts.look(await sources.traces(), ledger.clock())
+
+        async def look_at_edits() -> None:
+            if sources.desk:
+                await look_for_held(outbox, sources.desk, ledger.clock(), ledger.caps.zone, mask)
+
+        async with asyncio.TaskGroup() as loops:
+            loops.create_task(repeat("watching verdicts", look_for_verdicts, QUICK_S))
+            loops.create_task(repeat("watching spend", MoneyWatch(outbox, ledger, since, mask).look, MONEY_S))
+            loops.create_task(repeat("the digest of held edits", look_at_edits, DIGEST_S))
+            loops.create_task(repeat("sending notifications", sender.send_due, QUICK_S))

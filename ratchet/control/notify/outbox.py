@@ -1,0 +1,111 @@
+"""Notices that have yet to arrive, and marks that say how far each source has been read.
+
+A notice and the marks that account for it are one transaction, so a crash neither loses nor repeats one.
+"""
+
+import hashlib
+import sqlite3
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import msgspec
+import structlog
+
+from ratchet.control.notify.notice import Notice
+from ratchet.store.database import Database
+from ratchet.wire.jsonio import dumps, dumps_text, loads
+
+OUTBOX_FILE = "outbox.db"
+MAX_WAITING = 1000
+MIGRATIONS = (
+    """
+    CREATE TABLE waiting (
+        number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, queued_at REAL NOT NULL, due_at REAL NOT NULL,
+        attempts INTEGER NOT NULL, notice BLOB NOT NULL
+    );
+    -- Values are JSON.
+    CREATE TABLE marks (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
+    -- So that two projects that post to one receiver never share a message id.
+    INSERT INTO marks VALUES ('salt', json_quote(hex(randomblob(16))));
+    """,
+)
+
+Marks = Mapping[str, Any]
+
+log = structlog.get_logger()
+
+
+class Waiting(NamedTuple):
+    id: str
+    queued_at: float
+    attempts: int
+    notice: Notice
+
+
+def _mark(db: sqlite3.Connection, name: str) -> Any:
+    row = db.execute("SELECT value FROM marks WHERE name = ?", (name,)).fetchone()
+    return loads(row[0]) if row else None
+
+
+def _set_marks(db: sqlite3.Connection, marks: Marks) -> None:
+    db.executemany(
+        "INSERT OR REPLACE INTO marks VALUES (?, ?)", [(k, dumps_text(v)) for k, v in marks.items()]
+    )
+
+
+class Outbox:
+    def __init__(self, db: Database) -> None:
+        self.db = db
+
+    @classmethod
+    async def open(cls, folder: Path) -> Self:
+        return cls(await Database.open(folder / OUTBOX_FILE, MIGRATIONS, durable=True))
+
+    async def mark(self, name: str) -> Any:
+        return await self.db.read(lambda db: _mark(db, name))
+
+    async def add(self, notices: Sequence[Notice], marks: Marks, now: float) -> None:
+        """Past the bound, the oldest make room."""
+
+        def add(db: sqlite3.Connection) -> int:
+            salt = _mark(db, "salt")
+            for notice in notices:
+                message_id = "msg_" + hashlib.sha256(dumps([salt, notice.subject])).hexdigest()[:32]
+                row = (message_id, now, dumps(notice))
+                db.execute("INSERT OR IGNORE INTO waiting VALUES (NULL, ?, ?, 0, 0, ?)", row)
+            _set_marks(db, marks)
+            surplus = "SELECT number FROM waiting ORDER BY number DESC LIMIT -1 OFFSET ?"
+            return db.execute(f"DELETE FROM waiting WHERE number IN ({surplus})", (MAX_WAITING,)).rowcount
+
+        if dropped := await self.db.write(add):
+            log.warning("the outbox is full, so its oldest notifications were dropped", dropped=dropped)
+
+    async def next_due(self, now: float) -> Waiting | None:
+        query = (
+            "SELECT id, queued_at, attempts, notice FROM waiting WHERE due_at <= ? ORDER BY number LIMIT 1"
+        )
+        row = await self.db.read(lambda db: db.execute(query, (now,)).fetchone())
+        return Waiting(row[0], row[1], row[2], msgspec.convert(loads(row[3]), Notice)) if row else None
+
+    async def settle(self, message_id: str, due_at: float | None, marks: Marks) -> None:
+        """After an attempt. With no time for another, the message leaves the outbox."""
+
+        def settle(db: sqlite3.Connection) -> None:
+            if due_at is None:
+                db.execute("DELETE FROM waiting WHERE id = ?", (message_id,))
+            else:
+                update = "UPDATE waiting SET due_at = ?, attempts = attempts + 1 WHERE id = ?"
+                db.execute(update, (due_at, message_id))
+            _set_marks(db, marks)
+
+        await self.db.write(settle)
+
+    async def make_all_due(self) -> None:
+        await self.db.write(lambda db: db.execute("UPDATE waiting SET due_at = 0 WHERE due_at").rowcount)
+
+    async def size(self) -> int:
+        return int(await self.db.read(lambda db: db.execute("SELECT count(*) FROM waiting").fetchone()[0]))
+
+    async def close(self) -> None:
+        await self.db.close()

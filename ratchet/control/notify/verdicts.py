@@ -1,0 +1,88 @@
+"""A notice for each verdict that any process stores. Simulate keeps its visitors' verdicts elsewhere."""
+
+import sqlite3
+from urllib.parse import quote
+
+from ratchet.config.money import dollars, usd_text
+from ratchet.config.text import count_of, shortened
+from ratchet.control.notify.notice import Notice
+from ratchet.control.notify.outbox import Outbox
+from ratchet.gate.history import Stored, verdicts_after
+from ratchet.traces.store import Traces
+
+_MARK = "verdict"
+_PER_STEP = 20
+_LISTED = 20
+_TOLD = 3
+_TEXT_CHARS = 1000
+_MEANINGS = {
+    "PASS": "the edit passed",
+    "WARN": "the edit could not be judged",
+    "BLOCK": "the edit changes behaviour",
+}
+
+
+def verdict_notice(stored: Stored) -> Notice:
+    verdict = stored.verdict
+    troubled = [golden for golden in verdict.goldens if golden.outcome not in ("pass", "improved")]
+    lines = [f"Skills: {', '.join(verdict.skills)}"] * bool(verdict.skills) + [verdict.summary]
+    lines += [f"{golden.id} ({golden.outcome}): {golden.why}" for golden in troubled[:_TOLD]]
+    lines += [f"And {count_of(len(troubled) - _TOLD, 'more golden')}."] * (len(troubled) > _TOLD)
+    lines += [doubt.message for doubt in verdict.doubts[:_TOLD] if doubt.message not in verdict.summary]
+    source = f"Edit {stored.edit_id}; see `ratchet status`" if stored.edit_id else "From `ratchet check`"
+    lines.append(f"{count_of(verdict.replays, 'replay')}, {dollars(verdict.cost)}. {source}.")
+    data = {
+        "id": verdict.id,
+        "decision": verdict.decision,
+        "summary": shortened(verdict.summary, _TEXT_CHARS),
+        "skills": verdict.skills[:_LISTED],
+        "edit_id": stored.edit_id,
+        "replays": verdict.replays,
+        "usd": usd_text(verdict.cost),
+        "goldens": [
+            {"id": golden.id, "outcome": golden.outcome, "why": shortened(golden.why, _TEXT_CHARS)}
+            for golden in troubled[:_LISTED]
+        ],
+    }
+    return Notice(
+        subject=f"verdict {verdict.id}",
+        type="verdict",
+        at=verdict.at,
+        title=f"{verdict.decision}, {_MEANINGS[verdict.decision]}",
+        lines=tuple(lines),
+        path=f"/verdicts/{quote(verdict.id, safe='')}",
+        simulated=verdict.simulated,
+        data=data,
+    )
+
+
+def _place_to_start(db: sqlite3.Connection, marked: int | None, since: float) -> int:
+    (last,) = db.execute(
+        "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'verdicts'"
+    ).fetchone()
+    # A mark past the end is from a store that has since been replaced.
+    if marked is not None and marked <= last:
+        return marked
+    # A verdict's event has the time at which it was stored.
+    query = """SELECT min(number) - 1 FROM verdicts WHERE id IN (
+        SELECT json_extract(data, '$.id') FROM events WHERE kind = 'verdict' AND at >= ?)"""
+    (before,) = db.execute(query, (int(since * 1000),)).fetchone()
+    return int(last if before is None else before)
+
+
+class VerdictWatch:
+    def __init__(self, outbox: Outbox, since: float) -> None:
+        """On a first start, verdicts stored before `since` are history."""
+        self._outbox = outbox
+        self._since = since
+        self._number: int | None = None
+
+    async def look(self, traces: Traces, now: float) -> None:
+        if self._number is None:
+            marked = await self._outbox.mark(_MARK)
+            number = await traces.db.scan(lambda db: _place_to_start(db, marked, self._since))
+            await self._outbox.add([], {_MARK: number}, now)
+            self._number = number
+        while found := await verdicts_after(traces, self._number, _PER_STEP):
+            await self._outbox.add([verdict_notice(each) for each in found], {_MARK: found[-1].number}, now)
+            self._number = found[-1].number
