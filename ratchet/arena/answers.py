@@ -110,7 +110,7 @@ async def answer_in_two_tries(models: Models, candidate: Candidate, prompt: str,
 
 
 class _Listener:
-    """The pipeline's client. Its clocks start once the money is reserved, so that no queue counts as speed."""
+    """The pipeline's client. Its clocks start once the money is reserved, so no queue counts as speed."""
 
     left = False
 

@@ -1,7 +1,8 @@
 """A panel of judges, each of which sees both answers in both seats."""
 
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from itertools import combinations
 from typing import NamedTuple
 
 from ratchet.arena.ballots import Ballot, Judge
@@ -38,6 +39,23 @@ def panel_for(pool: Pool, a: str, b: str) -> Panel:
         raise UserError(f"Every judge is a contestant in {a} against {b}. Add a neutral model to judges.")
     short = max(0, pool.rules.min_successful_judges - len(seated))
     return Panel(seated + reserves[:short], reserves[short:])
+
+
+def check_panels(pool: Pool, matches: Iterable[tuple[str, str]] | None = None) -> list[str]:
+    """Warns of matches with too few neutral judges. Raises UserError if one has none, or all too few."""
+    matches = list(combinations([each.key for each in pool.candidates], 2) if matches is None else matches)
+    minimum = pool.rules.min_successful_judges
+    short = [match for match in matches if len(panel_for(pool, *match).seated) < minimum]
+    if not short:
+        return []
+    problem = (
+        f"No model judges its own match, which leaves {len(short)} of {len(matches)} matches, such as "
+        f"{' against '.join(short[0])}, with fewer judges than min_successful_judges ({minimum}). "
+        "Those can never be decided. Add a neutral judge, or lower the minimum."
+    )
+    if len(short) == len(matches):
+        raise UserError(problem)
+    return [problem]
 
 
 def reconcile(judge: str, straight: Ballot, swapped: Ballot, replaces: str | None = None) -> Vote:

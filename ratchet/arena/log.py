@@ -26,7 +26,7 @@ def tournaments(config: Config) -> list[Path]:
 
 
 def find_tournament(config: Config, given: str | None) -> Path:
-    """By its id, a part of that, or the path of its folder or of a file in it. With none given, the latest."""
+    """By its id, a part of that, or the path of its folder or of a file in it. By default, the latest."""
     known = tournaments(config)
     if given:
         path = Path(given)

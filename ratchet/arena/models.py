@@ -11,6 +11,7 @@ from ratchet.proxy.caller import Caller
 from ratchet.proxy.client import PipelineClient
 from ratchet.proxy.pipeline import Pipeline
 from ratchet.wire.errors import ApiError
+from ratchet.wire.jsonio import Json, as_object, dumps_text, loads
 
 T = TypeVar("T")
 
@@ -41,6 +42,14 @@ class Models:
     @property
     def client(self) -> PipelineClient:
         return PipelineClient(self.pipeline, envelope=self.envelope)
+
+    @property
+    def spent(self) -> int:
+        """By every call made so far, failed ones included."""
+        return sum(counts[1] for counts in self.pipeline.tally.calls.values())
+
+    def mask_json(self, value: Json) -> Json:
+        return as_object(loads(self.mask(dumps_text(value))))
 
     def choice(self, model: str) -> ModelChoice:
         """Raises ApiError when no provider serves it."""

@@ -176,7 +176,7 @@ def _repeated(names: Sequence[str]) -> set[str]:
 
 
 def _switches_on(fields: Json, *, about_thinking: bool = False) -> bool:
-    """Providers spell it in many ways, but all with one of a few words, and "off" with one of a few values."""
+    """Providers spell it in many ways, but with one of a few words, and "off" with one of a few values."""
     for name, value in fields.items():
         relevant = about_thinking or any(word in name for word in ("think", "reason", "effort"))
         if isinstance(value, dict):

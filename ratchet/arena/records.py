@@ -60,6 +60,8 @@ class Entrant(Struct, frozen=True, kw_only=True):
     model: str
     name: str
     thinks_despite_config: bool = False
+    # The id that was called. It differs from `model` where one model entered twice.
+    model_id: str = ""
 
 
 class Manifest(Struct, frozen=True, kw_only=True):

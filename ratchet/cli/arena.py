@@ -1,8 +1,175 @@
-"""`ratchet arena`."""
+"""`ratchet arena`: the commands that set a tournament up and play it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ratchet.cli import arena_review
+from ratchet.cli.arguments import MaxUsd, optional_usd
+from ratchet.cli.output import SIMULATED, AsJson, Status, note, print_json, say, table
+from ratchet.cli.running import configured, with_services
+from ratchet.config.money import dollars, usd_text
+
+if TYPE_CHECKING:
+    from ratchet.daemon.services import Services
 
 app = typer.Typer(name="arena", no_args_is_help=True, help="Rank models on your own prompts.")
 app.add_typer(arena_review.app)
+
+PoolFile = Annotated[
+    str | None,
+    typer.Option(
+        "--config", metavar="FILE", help="In place of [arena]: a TOML file, thinking-off or thinking-on."
+    ),
+]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Spend without asking first.")]
+Fresh = Annotated[
+    bool, typer.Option("--fresh", help="Start anew, even where an interrupted run could resume.")
+]
+
+
+@app.command()
+def run(
+    prompts: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SOURCE", help="A JSONL file, goldens, or orq:DATASET_ID. Default: a starter set."
+        ),
+    ] = None,
+    pool_file: PoolFile = None,
+    max_rounds: Annotated[
+        int | None,
+        typer.Option(min=1, max=100_000, metavar="N", help="Prompts for each pair, in place of max_rounds."),
+    ] = None,
+    max_usd: MaxUsd = None,
+    fresh: Fresh = False,
+    yes: Yes = False,
+    as_json: AsJson = False,
+) -> None:
+    """Have every pair of candidates answer the same prompts, and rank them by a jury's votes."""
+    from dataclasses import replace
+
+    from ratchet.arena.contest import round_robin
+    from ratchet.arena.pool import load_pool
+    from ratchet.cli.arena_play import conduct
+    from ratchet.daemon.arena import load_prompts, open_models
+
+    config, limit = configured(), optional_usd(max_usd, "--max-usd")
+    pool = load_pool(config, pool_file)
+    if max_rounds:
+        pool = replace(pool, rules=pool.rules.model_copy(update={"max_rounds": max_rounds}))
+
+    async def work(services: Services) -> int:
+        models = await open_models(services, limit)
+        async with round_robin(
+            config, models, pool, await load_prompts(services, prompts), fresh=fresh
+        ) as contest:
+            return await conduct(contest, yes=yes, as_json=as_json)
+
+    raise typer.Exit(with_services(work, config))
+
+
+@app.command()
+def rejudge(
+    tournament: Annotated[str | None, typer.Argument(help="Its id or folder. Default: the latest.")] = None,
+    judge: Annotated[
+        list[str] | None,
+        typer.Option(metavar="MODEL", help="A judge of the new panel. Give it once for each."),
+    ] = None,
+    criteria: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="What to judge the answers on.")
+    ] = None,
+    pool_file: Annotated[
+        str | None, typer.Option("--config", metavar="FILE", help="Take the jury's settings from this file.")
+    ] = None,
+    max_usd: MaxUsd = None,
+    fresh: Fresh = False,
+    yes: Yes = False,
+    as_json: AsJson = False,
+) -> None:
+    """Judge a tournament's answers again, with other judges or criteria. No answer is paid for twice."""
+    from ratchet.arena.log import read_tournament
+    from ratchet.arena.rejudge import new_jury, rejudging, to_rejudge
+    from ratchet.cli.arena_play import conduct
+    from ratchet.daemon.arena import open_models
+
+    config, limit = configured(), optional_usd(max_usd, "--max-usd")
+    original, rounds = read_tournament(to_rejudge(config, tournament))
+    pool = new_jury(config, original, judge or (), criteria, pool_file)
+
+    async def work(services: Services) -> int:
+        models = await open_models(services, limit)
+        async with rejudging(config, models, pool, original, rounds, fresh=fresh) as contest:
+            return await conduct(contest, yes=yes, as_json=as_json, earlier=rounds)
+
+    raise typer.Exit(with_services(work, config))
+
+
+@app.command(name="pool")
+def show_pool(pool_file: PoolFile = None, as_json: AsJson = False) -> None:
+    """Check the arena's settings, and show its candidates and judges. Needs no key."""
+    import msgspec
+
+    from ratchet.arena.jury import check_panels
+    from ratchet.arena.pool import load_pool
+    from ratchet.wire.jsonio import dumps_text
+
+    config = configured()
+    pool = load_pool(config, pool_file)
+    rules = pool.rules
+    for warning in (*pool.notes, *check_panels(pool)):
+        note(f"Note: {warning}")
+    if as_json:
+        candidates = msgspec.to_builtins(pool.candidates)
+        print_json(
+            {"simulated": config.simulated} | rules.model_dump(mode="json") | {"candidates": candidates}
+        )
+        return
+    say(f"From {pool.source}{f' {SIMULATED}' if config.simulated else ''}\n")
+    rows = [
+        (c.name, c.model, c.max_tokens, dumps_text(c.reasoning) if c.reasoning else "")
+        for c in pool.candidates
+    ]
+    table(("Name", "Model", "Max tokens", "Reasoning"), rows)
+    say(f"\nJudges: {', '.join(rules.judges)}. A round needs {rules.min_successful_judges} decisive.")
+    if rules.replacement_judges:
+        say(f"Replacements: {', '.join(rules.replacement_judges)}")
+    say(f"Criteria: {rules.criteria}\nPrompts for each pair: {rules.max_rounds}")
+
+
+@app.command(name="models")
+def show_models(as_json: AsJson = False) -> None:
+    """List each provider's models, with the prices that Ratchet would charge for them."""
+    from ratchet.providers.listing import list_models
+
+    config = configured()
+    models, problems = with_services(lambda _: list_models(config), config)
+    for problem in problems:
+        note(f"Warning: {problem}")
+    if as_json:
+        items = [
+            {
+                "provider": each.provider,
+                "model": each.model,
+                "input_usd_per_mtok": None if each.input_price is None else usd_text(each.input_price),
+                "output_usd_per_mtok": None if each.output_price is None else usd_text(each.output_price),
+                "price_source": each.price_source,
+            }
+            for each in models
+        ]
+        print_json({"simulated": config.simulated, "models": items, "problems": problems})
+    else:
+        say(f"Dollars for a million tokens{f' {SIMULATED}' if config.simulated else ''}\n")
+        rows = [
+            (
+                model,
+                provider,
+                *("" if p is None else dollars(p) for p in prices),
+                source or "none: add [prices]",
+            )
+            for provider, model, *prices, source in models
+        ]
+        table(("Model", "Provider", "Input", "Output", "Price from"), rows)
+    raise typer.Exit(Status.WARN if problems else Status.FINE)

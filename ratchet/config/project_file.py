@@ -45,7 +45,13 @@ def parse_arena_file(text: str, name: str) -> ArenaEntry:
         raise UserError(
             f"{name} has no [arena] table. Providers and prices are read from the project's {FILE_NAME}."
         )
-    return _validated(tables if "arena" in tables else {"arena": tables}, name).arena or ArenaEntry()
+    if "arena" not in tables:
+        return arena_entry(tables, name)
+    return _validated(tables, name).arena or ArenaEntry()
+
+
+def arena_entry(keys: dict[str, Any], name: str) -> ArenaEntry:
+    return _validated({"arena": keys}, name).arena or ArenaEntry()
 
 
 def _tables(text: str, name: str) -> dict[str, Any]:

@@ -1,12 +1,15 @@
 """Wires the arena to a project's providers, ledger and vault."""
 
 from dataclasses import replace
+from pathlib import Path
 
 from ratchet.arena.models import Models
+from ratchet.arena.prompts import STARTER, PromptSet, prompts_of_goldens, read_prompts
 from ratchet.config.errors import UserError
 from ratchet.daemon.services import Services
 from ratchet.ledger.entries import Envelope
 from ratchet.proxy.pipeline import Pipeline
+from ratchet.traces.golden_library import Library
 from ratchet.traces.ids import Ids, name_of
 
 
@@ -27,3 +30,17 @@ async def open_models(services: Services, max_usd: int | None = None) -> Models:
     return replace(
         models, envelope=Envelope(name_of("cmd", Ids().next()), max_usd, "this command's --max-usd")
     )
+
+
+async def load_prompts(services: Services, given: str | None) -> PromptSet:
+    """`given` is a JSONL file, `goldens` or `orq:ID`. By default, the starter set."""
+    if given is None:
+        return read_prompts(STARTER, "the starter set")
+    if given.startswith("orq:"):
+        from ratchet.arena.orq_dataset import read_dataset
+
+        return await read_dataset(services.config, given.removeprefix("orq:"))
+    if given == "goldens":
+        traces = await services.traces()
+        return prompts_of_goldens(await Library(services.config, traces).goldens(), traces.vault.mask)
+    return read_prompts(Path(given))

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from ratchet.config.models import TIER_OF
 from ratchet.config.purposes import JUDGE_PURPOSES
 from ratchet.providers.provider import is_own_proxy
-from ratchet.providers.usual import USUAL, Usual
+from ratchet.providers.usual import ORQ_ROUTER, USUAL, Usual
 
 # The general AWS and Google credentials are not here: an agent's tools may need them.
 KEY_VARIABLES = frozenset(key for usual in USUAL for key in usual.keys) | {
@@ -38,6 +38,7 @@ _URL_VARIABLES = {
     "anthropic": "ANTHROPIC_BASE_URL",
     "openai": "OPENAI_BASE_URL",
     "azure": "AZURE_OPENAI_ENDPOINT",
+    "orq": "ORQ_BASE_URL",
 }
 _GATEWAY = 'Give its models a [prices] table, or write pricing = "free" if it charges nothing.'
 _NO_PROVIDER = """\
@@ -96,7 +97,11 @@ def _found(usual: Usual, given: Mapping[str, str]) -> Usual | None:
     host = urlsplit(url).hostname or ""
     if "@" in urlsplit(named).netloc or urlsplit(named).query:
         usual = replace(usual, note="The URL's password and query are left out, since they may be secret.")
-    if usual.name in ("azure", "tokenfactory") or f".{host}".endswith(f".{urlsplit(usual.url).hostname}"):
+    if usual.name == "orq" and not url.rstrip("/").endswith("/router"):
+        url = url.rstrip("/") + ORQ_ROUTER
+    if usual.name in ("azure", "tokenfactory", "orq") or f".{host}".endswith(
+        f".{urlsplit(usual.url).hostname}"
+    ):
         return replace(usual, url=url) if keys else None
     if usual.kind == "anthropic":
         return replace(usual, url=url, knobs={"endpoint": "proxy"} | usual.knobs)

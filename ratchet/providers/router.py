@@ -129,10 +129,11 @@ class Router:
 
     def choice_of(self, asked: str, purpose: Purpose) -> ModelChoice:
         """How to talk to a model that the user named: chat where it can, else Messages. Raises ApiError."""
-        # An Anthropic provider often lists "*", since its dialect alone keeps other models away from it.
+        # Two providers may both list "*" where a client's dialect tells them apart. Here the name must.
+        claude = asked.startswith("claude")
         speakers = sorted(
             self._candidates(asked, purpose),
-            key=lambda each: (each.entry.kind == "anthropic") != asked.startswith("claude"),
+            key=lambda each: "*" in each.entry.models and (each.entry.kind == "anthropic") != claude,
         )
         spoken = (name for each in speakers for name in _TALKING[:2] if name in each.dialects)
         dialect: DialectName = next(spoken, "chat")

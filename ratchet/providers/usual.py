@@ -4,6 +4,10 @@ from dataclasses import dataclass, field
 
 from ratchet.config.pricing import PRICES
 
+ORQ_KEY = "ORQ_API_KEY"
+ORQ_HOST = "https://api.orq.ai"
+ORQ_ROUTER = "/v3/router"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Usual:
@@ -94,6 +98,13 @@ USUAL = (
         url="https://openrouter.ai/api/v1",
         models=("*/*",),
         judges=("openai/gpt-5.4-mini", "anthropic/claude-sonnet-5.5", "anthropic/claude-opus-5.5"),
+    ),
+    Usual(
+        name="orq",
+        keys=(ORQ_KEY,),
+        url=ORQ_HOST + ORQ_ROUTER,
+        models=("*/*",),
+        judges=("openai/gpt-5.4-mini", "openai/gpt-5.4", "openai/gpt-5.5"),
     ),
     Usual(
         name="mistral",

@@ -4,9 +4,11 @@ import re
 import secrets
 from random import Random
 
+from ratchet.sim import contest
 from ratchet.sim.briefing import read_briefing
-from ratchet.sim.follow import Move, next_move
+from ratchet.sim.follow import NOTHING_TO_DO, Move, next_move
 from ratchet.sim.noise import draw_slip
+from ratchet.sim.playbook import Playbook
 from ratchet.sim.schema import minimal_instance, wanted_schema
 from ratchet.sim.task import Task, read_task
 from ratchet.wire.conversation import Conversation, Message, Tool, ToolCall, said
@@ -33,11 +35,19 @@ def reply_to(conversation: Conversation, noise: float, random: Random) -> Messag
     if forced and (isinstance(move, str) or (named and move[0] != named)):
         move = forced.name, minimal_instance(forced.parameters or {})
     if isinstance(move, str):
-        schema = wanted_schema(conversation)
-        return said("assistant", move if schema is None else dumps_text(minimal_instance(schema)))
+        if (schema := wanted_schema(conversation)) is not None:
+            least, preference = minimal_instance(schema), contest.preference(conversation, schema)
+            return said("assistant", dumps_text(as_object(least) | preference if preference else least))
+        if contest.is_bare_question(conversation) and _has_no_instructions(briefing.playbook, task):
+            return contest.answer(setup, conversation.messages[0].text)
+        return said("assistant", move)
     prefix = "toolu" if setup.dialect == "messages" else "call"
     call_id = f"{prefix}_sim{ticket:08x}{secrets.token_hex(8)}"
     return Message("assistant", tool_calls=(ToolCall(call_id, move[0], dumps_text(move[1])),))
+
+
+def _has_no_instructions(playbook: Playbook, task: Task) -> bool:
+    return next_move(playbook, task, (), draw_slip(0, 0)) == NOTHING_TO_DO
 
 
 def _ticket(task: Task, loader: str) -> int | None:

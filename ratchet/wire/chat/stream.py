@@ -117,6 +117,8 @@ def write_stream(reply: Reply, request: Json) -> Iterator[bytes]:
 
     yield chunk({"role": "assistant", "content": ""})
     if reply.message:
+        for word in words(as_text(write_message(reply.message).get("reasoning_content"))):
+            yield chunk({"reasoning_content": word})
         for word in words(reply.message.text):
             yield chunk({"content": word})
         for index, call in enumerate(write_message(reply.message).get("tool_calls", ())):

@@ -1,0 +1,137 @@
+"""A tournament that is about to be played or resumed: what it is, and what it will take."""
+
+import contextlib
+import time
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from msgspec.structs import replace
+
+from ratchet.arena.book import Book, new_id, sole_run, unfinished
+from ratchet.arena.jury import check_panels
+from ratchet.arena.log import arena_folder, read_manifest
+from ratchet.arena.models import Models
+from ratchet.arena.pool import Pool
+from ratchet.arena.preflight import Estimate, Room, check_prices, estimate, room_under_caps
+from ratchet.arena.probe import probe
+from ratchet.arena.prompts import PromptSet
+from ratchet.arena.records import FORMAT, Entrant, Manifest, Round
+from ratchet.arena.schedule import RoundRobin, Schedule, digest_of
+from ratchet.arena.tournament import Tournament
+from ratchet.config.load import Config
+from ratchet.wire.errors import ApiError
+
+# These may change between a run and its resumption, since they shape no result.
+_FREE_TO_CHANGE = {"candidates", "concurrency", "thinking_probe", "stream_read_timeout_s", "judge_timeout_ms"}
+
+
+@dataclass(kw_only=True)
+class Contest:
+    models: Models
+    pool: Pool
+    manifest: Manifest
+    book: Book
+    schedule: Schedule
+    resuming: bool
+    estimate: Estimate
+    room: Room | None
+    # Its shape, in a sentence, and what the user should know before agreeing to it.
+    summary: str
+    notes: tuple[str, ...]
+
+    async def begin(self) -> tuple[str, ...]:
+        """The first thing that spends. Returns what the probe found."""
+        notes: tuple[str, ...] = ()
+        if self.estimate.probes:
+            thinkers, notes = await probe(self.models, self.pool)
+            entrants = (replace(e, thinks_despite_config=e.model in thinkers) for e in self.manifest.entrants)
+            self.manifest = replace(self.manifest, entrants=tuple(entrants))
+        self.book.write_manifest(self.manifest)
+        return notes
+
+    async def play(self, on_round: Callable[[Round], None]) -> ApiError | None:
+        masked = self.manifest.rejudges is not None
+        stopped_by = await Tournament(self.models, self.pool, self.schedule, self.book, masked=masked).play(
+            on_round
+        )
+        if len(self.book.rounds) >= self.schedule.total:
+            self.manifest = replace(self.manifest, finished=True)
+            self.book.write_manifest(self.manifest)
+        return stopped_by
+
+
+def new_manifest(models: Models, pool: Pool, prompts_source: str, prompts_digest: str) -> Manifest:
+    now, rules = time.time(), pool.rules
+    judges = (*rules.judges, *rules.replacement_judges)
+    shaping = (
+        [(each.key, pool.identity(each.model), each.reasoning, each.max_tokens) for each in pool.candidates],
+        [pool.identity(judge) for judge in judges],
+        rules.model_dump(exclude=_FREE_TO_CHANGE),
+        models.simulated,
+    )
+    return Manifest(
+        format=FORMAT,
+        id=new_id(now),
+        started_at=int(now * 1000),
+        finished=False,
+        simulated=models.simulated,
+        entrants=tuple(Entrant(model=c.key, name=c.name, model_id=c.model) for c in pool.candidates),
+        judges=rules.judges,
+        criteria=models.mask(rules.criteria),
+        seed=rules.seed,
+        prompts_source=models.mask(prompts_source),
+        config=models.mask_json(rules.model_dump(mode="json")),
+        config_digest=digest_of(shaping),
+        prompts_digest=prompts_digest,
+    )
+
+
+def checked_providers(models: Models, names: list[str]) -> dict[str, str]:
+    """Raises UserError for every model that has no provider or no price."""
+    check_prices(models, names)
+    hosts = {info.name: f"{info.name} ({urlsplit(info.url).netloc})" for info in models.router.describe()}
+    return {name: hosts.get(provider := models.choice(name).provider, provider) for name in names}
+
+
+@contextlib.asynccontextmanager
+async def claimed(config: Config, manifest: Manifest, *, fresh: bool) -> AsyncIterator[tuple[Manifest, Book]]:
+    """The interrupted tournament of the same kind, or else this new one. Nobody else can run it meanwhile."""
+    digests = manifest.config_digest, manifest.prompts_digest
+    with sole_run(config, digest_of(*digests)):
+        if not fresh and (folder := unfinished(config, *digests)):
+            yield read_manifest(folder), Book(folder)
+        else:
+            yield manifest, Book(arena_folder(config) / manifest.id)
+
+
+@contextlib.asynccontextmanager
+async def round_robin(
+    config: Config, models: Models, pool: Pool, prompts: PromptSet, *, fresh: bool
+) -> AsyncIterator[Contest]:
+    notes = [*pool.notes, *prompts.notes, *check_panels(pool)]
+    if config.settings.ratchet_capture == "off":
+        notes.append("A tournament stores its prompts and answers, masked, although RATCHET_CAPTURE is off.")
+    called = [*(each.model for each in pool.candidates), *pool.judges, *pool.rules.replacement_judges]
+    draft = replace(
+        new_manifest(models, pool, prompts.source, digest_of(prompts.prompts)),
+        dataset=prompts.dataset and models.mask_json(prompts.dataset),
+        providers=checked_providers(models, called),
+    )
+    async with claimed(config, draft, fresh=fresh) as (manifest, book):
+        schedule, resuming = RoundRobin(pool, prompts.prompts, book.rounds), manifest is not draft
+        yield Contest(
+            models=models,
+            pool=pool,
+            manifest=manifest,
+            book=book,
+            schedule=schedule,
+            resuming=resuming,
+            estimate=estimate(models, pool, schedule, book, probe=pool.rules.thinking_probe and not resuming),
+            room=await room_under_caps(models),
+            summary=(
+                f"{len(pool.candidates)} candidates from {pool.source}. Each pair meets on "
+                f"{schedule.per_match} of the {len(prompts.prompts):,} prompts in {prompts.source}."
+            ),
+            notes=tuple(notes),
+        )

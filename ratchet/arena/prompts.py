@@ -1,0 +1,104 @@
+"""The prompts of a tournament, from a file or from goldens."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from ratchet.arena.pool import DATA
+from ratchet.arena.records import Prompt
+from ratchet.config.errors import UserError, did_you_mean
+from ratchet.config.text import count_of, read_text
+from ratchet.traces.golden import Golden
+from ratchet.wire.jsonio import Json, as_text, is_deeper_than, loads
+
+STARTER = DATA / "starter.jsonl"
+MAX_FILE_BYTES = 64 * 2**20
+MAX_DEPTH = 64
+
+_EXAMPLE = '{"prompt": "...", "category": "code"}'
+_READ = ("prompt", "text", "category")
+
+
+class PromptSet(NamedTuple):
+    prompts: tuple[Prompt, ...]
+    source: str
+    notes: tuple[str, ...] = ()
+    dataset: dict[str, str] | None = None
+
+
+def numbered_prompt(number: int, text: str, category: object, metadata: Json) -> Prompt:
+    label = " ".join(str(category).split()) if isinstance(category, str | int) else ""
+    return Prompt(f"p{number}", _whole(text), _whole(label) or "general", metadata)
+
+
+def read_prompts(path: Path, source: str | None = None) -> PromptSet:
+    prompts: list[Prompt] = []
+    skipped: list[int] = []
+    keys: set[str] = set()
+    # Not splitlines, which also cuts at characters that a JSON string may hold.
+    for number, line in enumerate(read_text(path, max_bytes=MAX_FILE_BYTES).split("\n"), 1):
+        # Files that were joined keep each one's byte-order mark.
+        if not (line := line.strip().lstrip("\ufeff")):
+            continue
+        row = _row(line, f"{path}, line {number}")
+        key = next((key for key in ("prompt", "text") if as_text(row.get(key)).strip()), None)
+        if key is None:
+            skipped.append(number)
+            keys |= row.keys()
+            continue
+        metadata = {name: value for name, value in row.items() if name not in (key, "category")}
+        prompts.append(numbered_prompt(len(prompts) + 1, row[key], row.get("category"), metadata))
+    if not prompts:
+        near = next((key for key in sorted(keys - set(_READ)) if did_you_mean(key, _READ[:2])), None)
+        hint = f' Rename its key "{near}".' if near else ""
+        raise UserError(f"{path} holds no prompt.{hint} Each line should be like {_EXAMPLE}.")
+    lines = count_of(len(skipped), "line")
+    notes = (
+        (f'Skipped {lines} with no "prompt" or "text", the first at line {skipped[0]}.',) if skipped else ()
+    )
+    return PromptSet(tuple(prompts), source or str(path), notes)
+
+
+def _row(line: str, where: str) -> Json:
+    try:
+        row = loads(line)
+    except ValueError as error:
+        cause = getattr(error, "msg", error)
+        raise UserError(f"{where} is not JSON ({cause}). Write one object a line, like {_EXAMPLE}.") from None
+    if type(row) is not dict:
+        raise UserError(f"{where} is not a JSON object. Write one object a line, like {_EXAMPLE}.")
+    if is_deeper_than(row, MAX_DEPTH):
+        raise UserError(f"{where} is nested more than {MAX_DEPTH} levels deep. Flatten it.")
+    if not isinstance(row.get("category"), str | int | None):
+        raise UserError(f'{where}: "category" should be one string.')
+    if not isinstance(row.get("prompt") or row.get("text") or "", str):
+        raise UserError(f"{where}: the prompt should be one string, like {_EXAMPLE}.")
+    return row
+
+
+def prompts_of_goldens(goldens: Iterable[Golden], mask: Callable[[str], str]) -> PromptSet:
+    """Each one's opening request, masked because it goes to providers that never saw the original."""
+    openings: dict[str, str] = {}
+    for golden in goldens:
+        asked = ""
+        for message in golden.messages:
+            if message.role == "assistant" and asked:
+                break
+            # Agents put context in user turns of their own, ahead of the request.
+            if message.role == "user" and message.text.strip():
+                asked = message.text
+        if asked:
+            openings.setdefault(asked if golden.masked else mask(asked), golden.id)
+    if not openings:
+        raise UserError("There is no golden with a request in it. Make some with `ratchet bless`.")
+    prompts = (
+        numbered_prompt(number, text, None, {"golden": golden_id})
+        for number, (text, golden_id) in enumerate(openings.items(), 1)
+    )
+    note = "Only each golden's opening request is asked, with no system prompt and no tools."
+    return PromptSet(tuple(prompts), "the goldens", (note,))
+
+
+def _whole(text: str) -> str:
+    """Providers refuse half an emoji."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

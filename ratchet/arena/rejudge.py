@@ -1,0 +1,96 @@
+"""Puts a tournament's answers before another jury. The result is a new tournament with the same round ids."""
+
+import contextlib
+from collections.abc import AsyncIterator, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from ratchet.arena.contest import Contest, checked_providers, claimed, new_manifest
+from ratchet.arena.jury import check_panels
+from ratchet.arena.log import find_tournament, read_manifest
+from ratchet.arena.models import Models
+from ratchet.arena.pool import Candidate, Pool, load_rules, seat_judges
+from ratchet.arena.preflight import estimate, room_under_caps
+from ratchet.arena.records import Manifest, Round
+from ratchet.arena.schedule import Fixture, Schedule, digest_of
+from ratchet.config.errors import UserError
+from ratchet.config.load import Config
+from ratchet.config.models import aliases
+from ratchet.config.project_file import arena_entry
+from ratchet.config.text import count_of
+from ratchet.wire.jsonio import Json
+
+_JURY_KEYS = {
+    "judges",
+    "replacement_judges",
+    "criteria",
+    "min_successful_judges",
+    "judge_max_tokens",
+    "judge_timeout_ms",
+    "concurrency",
+}
+
+
+def to_rejudge(config: Config, given: str | None) -> Path:
+    """An interrupted rejudging is itself the latest tournament, and the same command has to resume it."""
+    folder = find_tournament(config, given)
+    found = read_manifest(folder)
+    interrupted = given is None and not found.finished and found.rejudges
+    return find_tournament(config, found.rejudges) if interrupted else folder
+
+
+def new_jury(
+    config: Config, original: Manifest, judges: Sequence[str], criteria: str | None, path: str | None
+) -> Pool:
+    """The original's jury, under whatever the file and then the options change."""
+    keys: Json = original.config | {"judges": original.judges, "criteria": original.criteria}
+    file = load_rules(config, path)[0] if path else None
+    changes = file.model_dump(include=_JURY_KEYS, exclude_unset=True) if file else {}
+    changes |= ({"judges": judges} if judges else {}) | ({} if criteria is None else {"criteria": criteria})
+    if "judges" in changes:
+        keys = {key: keys[key] for key in keys.keys() - {"replacement_judges", "min_successful_judges"}}
+    rules = arena_entry(keys | changes | {"seed": original.seed}, "The new jury")
+    candidates = tuple(
+        Candidate(key=each.model, model=each.model_id or each.model, name=each.name, max_tokens=0)
+        for each in original.entrants
+    )
+    return seat_judges(Pool(candidates, rules, aliases(config.settings), "The new jury"))
+
+
+@contextlib.asynccontextmanager
+async def rejudging(
+    config: Config, models: Models, pool: Pool, original: Manifest, rounds: Sequence[Round], *, fresh: bool
+) -> AsyncIterator[Contest]:
+    if all(each.outcome == "void" for each in rounds):
+        raise UserError(f"The tournament {original.id} has no round with two answers, so nothing to judge.")
+    fixtures = [Fixture(each.id, each.prompt, each.a.model, each.b.model) for each in rounds]
+    notes = [*pool.notes, *check_panels(pool, dict.fromkeys((each.a, each.b) for each in fixtures))]
+    if not original.finished:
+        notes.append(f"{original.id} is unfinished. Only the rounds that it has played are judged again.")
+    draft = replace(
+        new_manifest(models, pool, "", digest_of(original.id, [each.id for each in rounds])),
+        # Simulated answers stay simulated, whoever judges them.
+        simulated=original.simulated or models.simulated,
+        entrants=original.entrants,
+        prompts_source=original.prompts_source,
+        dataset=original.dataset,
+        providers=original.providers
+        | checked_providers(models, [*pool.judges, *pool.rules.replacement_judges]),
+        rejudges=original.id,
+    )
+    async with claimed(config, draft, fresh=fresh) as (manifest, book):
+        book.answers |= {(side.model, each.prompt.id): side for each in rounds for side in (each.a, each.b)}
+        schedule = Schedule(fixtures, book.rounds)
+        yield Contest(
+            models=models,
+            pool=pool,
+            manifest=manifest,
+            book=book,
+            schedule=schedule,
+            resuming=manifest is not draft,
+            estimate=estimate(models, pool, schedule, book, probe=False),
+            room=await room_under_caps(models),
+            summary=f"The answers in {count_of(len(rounds), 'round')} of {original.id} are judged again.",
+            notes=tuple(notes),
+        )

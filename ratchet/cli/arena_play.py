@@ -1,0 +1,126 @@
+"""A tournament at the terminal: the preflight, consent, progress and the result."""
+
+import asyncio
+import sys
+from collections.abc import Sequence
+
+from ratchet.arena.contest import Contest
+from ratchet.arena.preflight import require_fit
+from ratchet.arena.ratings.standings import standings, standings_json
+from ratchet.arena.records import Round
+from ratchet.cli.arena_progress import Interrupts, Progress, default_interrupt
+from ratchet.cli.arena_review import print_standings
+from ratchet.cli.output import SIMULATED, Status, note, print_json, say
+from ratchet.config.errors import UserError
+from ratchet.config.money import dollars, usd_text
+from ratchet.config.text import count_of
+from ratchet.wire.errors import ApiError
+from ratchet.wire.jsonio import Json
+
+_RATED = ("A", "B", "tie")
+
+
+async def conduct(contest: Contest, *, yes: bool, as_json: bool, earlier: Sequence[Round] = ()) -> int:
+    """Returns the exit status. `earlier` are the same rounds as another jury decided them."""
+    _print_preflight(contest)
+    require_fit(contest.estimate, contest.room, resuming=contest.resuming)
+    if not yes:
+        _ask_consent()
+    for finding in await contest.begin():
+        note(f"Note: {finding}")
+    stopped_by = None
+    with Progress(contest) as progress:
+        playing = asyncio.ensure_future(contest.play(progress.round_ended))
+        with Interrupts(playing, contest.models.stopping, progress.say) as interrupts:
+            await asyncio.wait([playing])
+        if not playing.cancelled():
+            stopped_by = playing.result()
+    rounds = list(contest.book.rounds.values())
+    _print_result(contest, rounds, earlier, stopped_by, as_json)
+    failed = _note_failures(rounds)
+    if not contest.manifest.finished:
+        cause = f" {contest.models.mask(stopped_by.message)}" if stopped_by else ""
+        note(f"Stopped after {len(rounds):,} of {count_of(contest.schedule.total, 'round')}.{cause}")
+        note("Every answer and vote so far is kept. The same command resumes.")
+        return 128 + interrupts.signal if interrupts.signal else Status.WARN
+    return Status.WARN if failed and not any(each.outcome in _RATED for each in rounds) else Status.FINE
+
+
+def _print_preflight(contest: Contest) -> None:
+    found, schedule, room = contest.estimate, contest.schedule, contest.room
+    if contest.manifest.simulated:
+        note(f"{SIMULATED} The offline simulator takes part, so the ranking says nothing about real models.")
+    note(contest.summary)
+    if contest.resuming:
+        note(f"Resuming {contest.manifest.id}, with {count_of(len(contest.book.rounds), 'round')} played.")
+    calls = (("answer", found.answers), ("judge call", found.judge_calls), ("probe", found.probes))
+    counted = ", ".join(count_of(count, noun) for noun, count in calls if count) or "no call"
+    note(f"To play: {count_of(len(schedule.waiting), 'round')}, with {counted}.")
+    if schedule.spare_rounds:
+        note(f"Inconclusive rounds may add up to {schedule.spare_rounds:,} more.")
+    left = f" There is {dollars(room.left)} left under {room.cap}." if room else ""
+    likely, at_limits = dollars(found.likely), dollars(found.at_limits)
+    note(f"Cost: about {likely}, or {at_limits} if all run to their limits.{left}")
+    for text in contest.notes:
+        note(f"Note: {text}")
+
+
+def _ask_consent() -> None:
+    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+        raise UserError("There is no terminal to ask on, so nothing was spent. Add --yes to go ahead.")
+    print("Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
+    with default_interrupt():
+        answer = sys.stdin.readline()
+    if answer.strip().lower() not in ("y", "yes"):
+        raise UserError("You did not say yes, so nothing was spent.")
+
+
+def _print_result(
+    contest: Contest,
+    rounds: list[Round],
+    earlier: Sequence[Round],
+    stopped_by: ApiError | None,
+    as_json: bool,
+) -> None:
+    manifest, found, spent = contest.manifest, contest.estimate, contest.models.spent
+    table = standings(manifest, rounds)
+    before = {each.id: each.outcome for each in earlier if each.outcome in _RATED}
+    same = [
+        before[each.id] == each.outcome for each in rounds if each.id in before and each.outcome in _RATED
+    ]
+    if as_json:
+        extra: Json = {
+            "folder": str(contest.book.folder),
+            "resumed": contest.resuming,
+            "stopped_by": None if manifest.finished else stopped_by.code if stopped_by else "interrupted",
+            "spent_usd": usd_text(spent),
+            "preflight": {
+                "answers": found.answers,
+                "judge_calls": found.judge_calls,
+                "probes": found.probes,
+                "estimate_usd": usd_text(found.likely),
+            },
+        }
+        if manifest.rejudges:
+            extra["rejudged"] = {"tournament": manifest.rejudges, "compared": len(same), "same": sum(same)}
+        print_json(standings_json(table) | extra)
+        return
+    note("")
+    print_standings(table)
+    if manifest.rejudges:
+        say(f"Of {count_of(len(same), 'round')} that both juries decided, {sum(same):,} came out the same.")
+    label = f" {SIMULATED}" if contest.models.simulated else ""
+    say(f"This command spent {dollars(spent)}{label}. For more: ratchet arena report {manifest.id}")
+
+
+def _note_failures(rounds: Sequence[Round]) -> bool:
+    """One line for each model that failed, with its latest error."""
+    answers = {side.model: side.error for each in rounds for side in (each.a, each.b) if side.error}
+    judges = {vote.judge: vote.error for each in rounds for vote in each.votes if vote.error}
+    for model, error in answers.items():
+        note(f"Warning: {model} failed twice on a prompt, which voids those rounds. {error}")
+    for judge, error in judges.items():
+        note(f"Warning: the judge {judge} lost votes to errors. {error}")
+    if judges:
+        note("`ratchet arena rejudge` judges the same answers again.")
+    return bool(answers or judges)
