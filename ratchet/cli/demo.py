@@ -1,5 +1,7 @@
 """`ratchet demo`: the real proxy, ledger, worker and gate, on the simulator."""
 
+import os
+import sys
 import tempfile
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -7,17 +9,20 @@ from typing import Any, TypeVar
 
 import typer
 
-from ratchet.cli.output import SIMULATED, Status, print_json, say, table
+from ratchet.cli.output import SIMULATED, Status, note, print_json, say, table
 from ratchet.cli.running import with_services
 from ratchet.cli.verdict_text import print_verdict
 from ratchet.config.errors import UserError
 from ratchet.config.load import load_config
 from ratchet.config.logs import configure_logs
 from ratchet.config.money import dollars, usd_text
+from ratchet.config.settings import Settings
 from ratchet.config.text import count_of, shortened
+from ratchet.daemon import demo as scratch
 from ratchet.daemon.blessing import bless_project
 from ratchet.daemon.gating import check_project
 from ratchet.daemon.scenario_project import git, lay_out, record_tasks
+from ratchet.daemon.serve import Served, serve
 from ratchet.daemon.services import Services
 from ratchet.gate.check import Silent
 from ratchet.gate.report.as_json import verdict_json
@@ -92,6 +97,9 @@ class _Demo:
         self._scenario.edit(edit_name).apply(self._skills)
         verdict = self._do(lambda services: check_project(services, Silent()))
         git(self._root, "checkout", "--", "skills")
+        return self._show(verdict)
+
+    def _show(self, verdict: Verdict) -> Verdict:
         for line in verdict.diff.splitlines():
             if line.startswith(("+", "-")) and not line.startswith(("+++", "---")):
                 self.tell(line, colour="green" if line[0] == "+" else "red")
@@ -101,12 +109,45 @@ class _Demo:
         return verdict
 
 
-def run_demo(as_json: bool) -> None:
+class _ServedDemo(_Demo):
+    """Its edits go through the guard, so that there is something to approve and to roll back."""
+
+    def __init__(self, root: Path, scenario: Scenario, quiet: bool) -> None:
+        self._variables = scratch.serving_variables(root, os.environ)
+        super().__init__(root, scenario, quiet)
+        scratch.hurry_guard(root)
+        # The server starts `ratchet doctor`, which must not find the user's settings either.
+        for name in [name for name in os.environ if name.lower() in Settings.model_fields]:
+            del os.environ[name]
+
+    def check(self, heading: str, edit_name: str) -> Verdict:
+        return self._guarded(heading, lambda: self._scenario.edit(edit_name).apply(self._skills))
+
+    def _guarded(self, heading: str, write: Callable[[], None]) -> Verdict:
+        self.tell(f"{heading} (ratchet init --guard)", heading=True)
+        edit, verdict = self._do(lambda services: scratch.guarded_edit(services, write))
+        self._show(verdict)
+        self.tell(f"The edit is {edit.state}.")
+        return verdict
+
+    def serve(self) -> None:
+        self._guarded("6. A new skill has no golden yet", lambda: scratch.add_untested_skill(self._skills))
+        # One more run, left for the reader to bless.
+        self._do(lambda s: record_tasks(s, self._scenario, self._scenario.tasks[:1], self._skills))
+
+        def announce(served: Served) -> None:
+            note(f"\nSkills:    {self._skills}  (edit one, and watch its verdict arrive)")
+            note(f"Dashboard: {served.dashboard_url}  (Ctrl-C stops it and deletes the scratch folder)")
+
+        self._do(lambda services: serve(services, announce), **self._variables)
+
+
+def run_demo(as_json: bool, then_serve: bool = False) -> None:
     configure_logs("ERROR", ())
     with tempfile.TemporaryDirectory(prefix="ratchet-demo-") as folder:
         scenarios = list_scenarios(load_config(Path(folder), {}).settings.ratchet_scenarios_dir)
         scenario, edits = next((each, each.demo) for each in scenarios if each.demo)
-        demo = _Demo(Path(folder), scenario, as_json)
+        demo = (_ServedDemo if then_serve else _Demo)(Path(folder), scenario, as_json)
         demo.tell(
             f"{scenario.title} {SIMULATED}: a stand-in model, with no key, no network and no real money."
         )
@@ -115,9 +156,12 @@ def run_demo(as_json: bool) -> None:
         demo.bless()
         harmless = demo.check("4. A harmless edit rewords the skill", edits.harmless)
         harmful = demo.check("5. A harmful edit changes what the agent does", edits.harmful)
+        if as_json:
+            story: dict[str, Any] = {"simulated": True, "runs": runs, "refusal": refusal}
+            print_json(story | {"harmless": verdict_json(harmless), "harmful": verdict_json(harmful)})
+        if isinstance(demo, _ServedDemo):
+            sys.stdout.flush()
+            demo.serve()
     demo.tell("Now your own agent: ratchet init, then ratchet record -- <its command>", heading=True)
-    if as_json:
-        story: dict[str, Any] = {"simulated": True, "runs": runs, "refusal": refusal}
-        print_json(story | {"harmless": verdict_json(harmless), "harmful": verdict_json(harmful)})
     as_told = refusal and (harmless.decision, harmful.decision) == ("PASS", "BLOCK")
     raise typer.Exit(Status.FINE if as_told else Status.FAILURE)

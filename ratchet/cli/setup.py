@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -20,11 +20,16 @@ _COLOURS = {"ok": None, "warn": "yellow", "fail": "red"}
 
 
 @app.command()
-def demo(as_json: AsJson = False) -> None:
+def demo(
+    serve: Annotated[
+        bool, typer.Option("--serve", help="Then open its data in the dashboard, until Ctrl-C.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
     """Tell the whole story offline, in a scratch folder."""
     from ratchet.cli.demo import run_demo
 
-    run_demo(as_json)
+    run_demo(as_json, serve)
 
 
 @app.command()

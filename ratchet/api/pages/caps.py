@@ -1,10 +1,10 @@
 """Each cap as a gauge, a word and the way to lift it."""
 
-import shlex
 from typing import NamedTuple
 
 from ratchet.api.route import Visit
 from ratchet.ledger.caps import BENCH, DAILY
+from ratchet.ledger.refusal import raise_command
 from ratchet.ledger.report import CapUse, today
 
 _NEARLY_PERCENT = 80
@@ -33,8 +33,7 @@ def cap_view(use: CapUse) -> CapView:
     else:
         tone, word = "good", "within the cap"
     kind, _, name = use.scope.partition(":")
-    option = f" --{kind} {shlex.quote(name)}" if name else ""
-    command = f'ratchet cap raise 5{option} --reason "..."' if use.scope else ""
+    command = raise_command(use.scope) if use.scope else ""
     title = {DAILY: "Daily cap", BENCH: "Benchmark cap, all time"}.get(use.name)
     if not title:
         period = "monthly" if use.name != use.scope else "daily"

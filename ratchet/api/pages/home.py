@@ -1,7 +1,5 @@
 """The front page: an operator's overview, or a public host's scenarios."""
 
-import asyncio
-
 from starlette.responses import Response
 
 from ratchet.api.pages.caps import cap_views
@@ -12,7 +10,6 @@ from ratchet.api.route import Route, Visit
 from ratchet.config.errors import UserError
 from ratchet.control.views.goldens import all_goldens, uncovered_skills
 from ratchet.control.views.runs import runs_page
-from ratchet.sim.scenario import list_scenarios
 
 _RECENT = 5
 _WAITING = 20
@@ -50,7 +47,7 @@ async def scenarios_page(visit: Visit) -> Response:
     return await render(
         visit,
         "scenarios.html",
-        scenarios=await asyncio.to_thread(list_scenarios, settings.ratchet_scenarios_dir),
+        scenarios=(await visit.backend.simulations()).scenarios(),
         own=[edit for edit in (await edits_of(visit, _RECENT)).items if edit.scenario],
         recorded=settings.ratchet_simulate_mode == "replayed",
         links={"Source code": settings.ratchet_repo_url, "Video tour": settings.ratchet_video_url},
