@@ -49,7 +49,11 @@ async def run_job(services: Services, job: CheckJob, progress: Progress) -> Chec
     goldens, public = await project_goldens(services, proposal)
     captures = services.settings.ratchet_capture == "on"
     journal = await Journal.open(bench, attempt) if attempt and captures else None
-    checked = await check(bench, runner, proposal, goldens, job.base_label, progress, journal)
+    try:
+        checked = await check(bench, runner, proposal, goldens, job.base_label, progress, journal)
+    finally:
+        if journal:
+            await despite_cancelling(journal.flush())
     outward = masked(traces, checked.verdict, public, goldens)
     ended = None if outward.held_by_cap else attempt
     saving = save_verdict(traces, checked if captures else None, outward, edit_id=job.edit_id, attempt=ended)

@@ -46,15 +46,7 @@ class Assessor:
         self._drift = drift
         self._changed_facts = changed_facts(proposal.diff_text)
 
-    async def assess(
-        self,
-        case: Case,
-        arm: Arm,
-        played: Played,
-        turns: frozenset[int] | None,
-        judged: Opinion | None = None,
-    ) -> Observation:
-        """`judged` is what the judges have already said of this very replay."""
+    async def assess(self, case: Case, arm: Arm, played: Played, turns: frozenset[int] | None) -> Observation:
         case.keep_baseline(played.baseline)
         if played.failure:
             return Observation(failure=played.failure, cost=played.cost)
@@ -80,7 +72,7 @@ class Assessor:
             seen.signs |= {UNRECORDED_READ + tool: "hint" for tool in unrecorded_reads(made, case.classes)}
         if self._judges and not (is_same or seen.findings or seen.drifted):
             prose = [criterion.text for criterion in case.criteria if criterion.kind == "prose"]
-            _note_opinion(seen, judged or await self._judges.judge(Pair(golden, replay, prose)))
+            _note_opinion(seen, await self._judges.judge(Pair(golden, replay, prose)))
         return seen
 
 

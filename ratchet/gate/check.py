@@ -1,8 +1,7 @@
 """Judges one proposal: plan, replay, decide."""
 
-import contextlib
 import time
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 from msgspec.structs import replace
@@ -12,7 +11,7 @@ from ratchet.gate.case import Case, Proposal
 from ratchet.gate.controls import StoredControls
 from ratchet.gate.decide import decide, results_of
 from ratchet.gate.experiment import Experiment
-from ratchet.gate.journal import Journal
+from ratchet.gate.journal import Journal, JournalledClient
 from ratchet.gate.model_costs import compare_costs
 from ratchet.gate.plan import Estimate, Plan, make_plan
 from ratchet.gate.results import pair_of, subject, successor_of
@@ -22,12 +21,10 @@ from ratchet.gate.summary import counts
 from ratchet.gate.verdict import Checked, Verdict
 from ratchet.gate.workbench import Workbench
 from ratchet.judge.cascade import Judges
-from ratchet.judge.costs import TierCosts
 from ratchet.judge.drift import Drift
 from ratchet.judge.search import open_search
 from ratchet.replay.dispatch import Dispatcher
 from ratchet.replay.runner.base import Runner
-from ratchet.replay.sandbox.child import despite_cancelling
 from ratchet.traces.golden import Golden
 from ratchet.traces.ids import Ids, name_of
 
@@ -77,15 +74,15 @@ async def check(
             f"No skill file differs from {base}." if proposal.edit.is_empty else "No model can see this edit."
         )
         return Checked(replace(blank, summary=why), proposal.candidate.digest, {})
-    plan, judges = await make_plan(bench, proposal, goldens), bench.judges()
+    plan = await make_plan(bench, proposal, goldens)
+    judges = bench.judges(JournalledClient(bench.client, journal) if journal else None)
+    journal = journal or Journal(bench)
     if plan.ready:
         progress.planned(plan.estimate)
     dispatcher = Dispatcher(bench.config, bench.pipeline.ledger, runner, bench.payer, progress.played)
-    journal = journal or Journal(bench)
-    async with _resuming(journal, judges):
-        experiment, conclusion = await _experiment(
-            bench, proposal, plan.ready, judges, dispatcher, progress, journal
-        )
+    experiment, conclusion = await _experiment(
+        bench, proposal, plan.ready, judges, dispatcher, progress, journal
+    )
     results = results_of(proposal, plan, experiment, conclusion)
     verdict = decide(blank, proposal, plan, experiment, conclusion, results, dispatcher)
     if proposal.model:
@@ -101,19 +98,6 @@ async def check(
     successors = {c.id: s for c in plan.ready if (s := successor_of(c, experiment, results[c.id], proven))}
     pairs = {c.id: pair for c in plan.ready if (pair := pair_of(c, experiment, results[c.id]))}
     return Checked(verdict, proposal.candidate.digest, {} if proposal.model else successors, pairs)
-
-
-@contextlib.asynccontextmanager
-async def _resuming(journal: Journal, judges: Judges | None) -> AsyncIterator[None]:
-    """Carries the judges' bill from one attempt to the next, and leaves nothing unwritten."""
-    if judges:
-        judges.costs = journal.get("judges", TierCosts) or judges.costs
-    try:
-        yield
-    finally:
-        if judges:
-            journal.put("judges", judges.costs)
-        await despite_cancelling(journal.flush())
 
 
 async def _experiment(

@@ -1,6 +1,5 @@
 """Replays in rounds, for as long as the sampling procedure asks for more."""
 
-import asyncio
 from collections.abc import Callable, Sequence
 
 from ratchet.gate.assess import Assessor, Observation
@@ -9,8 +8,7 @@ from ratchet.gate.journal import Journal
 from ratchet.gate.sampling.conclusion import conclude
 from ratchet.gate.sampling.model import Arm, Conclusion, Policy, Request, Sample, Trial, Weight
 from ratchet.gate.sampling.rounds import next_round
-from ratchet.judge.opinion import Opinion
-from ratchet.replay.batch import Played
+from ratchet.gate.settling import all_of
 from ratchet.replay.dispatch import Dispatcher
 
 
@@ -56,23 +54,12 @@ class Experiment:
         self, dispatcher: Dispatcher, requests: Sequence[Request]
     ) -> list[tuple[Request, Observation]]:
         each = [request for request in requests for _ in range(request.count)]
-        keyed = [self._journal.next_order(self._cases[request.golden_id], request) for request in each]
-        results = await dispatcher.play([order for _, order in keyed])
-        assessing = map(self._assess, each, (key for key, _ in keyed), results)
-        # With the errors gathered too, a cancellation waits for every judge's call in flight.
-        observed = []
-        for request, seen in zip(each, await asyncio.gather(*assessing, return_exceptions=True), strict=True):
-            if isinstance(seen, BaseException):
-                raise seen
-            observed.append((request, seen))
-        return observed
-
-    async def _assess(self, request: Request, key: str, played: Played) -> Observation:
-        case, earlier = self._cases[request.golden_id], self._journal.get(f"{key} opinion", Opinion)
-        seen = await self._assessor.assess(case, request.arm, played, request.turns, earlier)
-        if seen.opinion and not (earlier or seen.failure):
-            self._journal.put(f"{key} opinion", seen.opinion)
-        return seen
+        orders = [self._journal.next_order(self._cases[request.golden_id], request) for request in each]
+        pairs = zip(each, await dispatcher.play(orders), strict=True)
+        assessing = [
+            self._assessor.assess(self._cases[r.golden_id], r.arm, played, r.turns) for r, played in pairs
+        ]
+        return list(zip(each, await all_of(assessing), strict=True))
 
     def _add(self, request: Request, seen: Observation) -> None:
         golden_id = request.golden_id

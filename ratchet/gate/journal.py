@@ -20,16 +20,21 @@ import structlog
 from msgspec.structs import replace
 
 from ratchet import __version__
+from ratchet.config.purposes import Purpose
 from ratchet.gate.case import Case
 from ratchet.gate.sampling.model import Request
 from ratchet.gate.workbench import Workbench
+from ratchet.proxy.client import Completion, ModelClient
 from ratchet.replay.batch import Played
 from ratchet.replay.order import Order
+from ratchet.replay.sandbox.child import despite_cancelling
 from ratchet.store.database import StoreError
 from ratchet.traces.cache import DAY_MS
 from ratchet.traces.privacy.key import KeyLostError
+from ratchet.wire.conversation import DialectName
 from ratchet.wire.dialects import DIALECTS
-from ratchet.wire.jsonio import canonical, loads
+from ratchet.wire.jsonio import Json, canonical, loads
+from ratchet.wire.usage import Usage
 
 T = TypeVar("T")
 
@@ -80,18 +85,21 @@ class Journal:
         if self._writing:
             await asyncio.wait(self._writing)
 
-    def next_order(self, case: Case, request: Request) -> tuple[str, Order]:
-        """One more sample for that request: its key, and its order with whatever is already played."""
+    def next_key(self, series: str) -> str:
+        """What is asked twice wants two samples."""
+        self._asked[series] += 1
+        return f"{series} {self._asked[series]}"
+
+    def next_order(self, case: Case, request: Request) -> Order:
+        """For one more sample of that request, with whatever of it is already played."""
         turns = None if request.turns is None else tuple(sorted(request.turns))
         order = dataclasses.replace(case.orders[request.arm], turns=turns)
         if not self._attempt:
-            return "", order
+            return order
         if (case.id, request.arm) not in self._scripts:
             self._scripts[case.id, request.arm] = self._identity(case, order)
-        series = f"{self._scripts[case.id, request.arm]} {request.arm} {turns}"
-        self._asked[series] += 1
-        key = f"{series} {self._asked[series]}"
-        return key, dataclasses.replace(order, earlier=self.get(key, Played), keep=partial(self.put, key))
+        key = self.next_key(f"{self._scripts[case.id, request.arm]} {request.arm} {turns}")
+        return dataclasses.replace(order, earlier=self.get(key, Played), keep=partial(self.put, key))
 
     def _identity(self, case: Case, order: Order) -> str:
         config, script = self._bench.config, replace(order.script, wants_baseline=False)
@@ -107,9 +115,33 @@ class Journal:
         try:
             await traces.db.write(lambda db: db.execute(insert, row).rowcount)
         except StoreError as error:
-            log.warning(
-                "a replay was not journalled, and a resumed check pays for it again", cause=str(error)
-            )
+            log.warning("the journal was not written, so a resumed check pays again", cause=str(error))
+
+
+class JournalledClient:
+    """For the judges: an answer that an earlier attempt got is given again, at what it cost then."""
+
+    def __init__(self, client: ModelClient, journal: Journal) -> None:
+        self._client = client
+        self._journal = journal
+
+    async def complete(
+        self, dialect: DialectName, body: Json, purpose: Purpose, *, fresh: bool = False
+    ) -> Completion:
+        key = self._journal.next_key(hashlib.sha256(canonical((purpose, body, fresh))).hexdigest()[:32])
+        if earlier := self._journal.get(key, tuple[Json, int, bool]):
+            answer, cost, cached = earlier
+            return Completion(answer, DIALECTS[dialect].read_reply(answer), cost, cached)
+
+        async def ask() -> Completion:
+            completion = await self._client.complete(dialect, body, purpose, fresh=fresh)
+            self._journal.put(key, (completion.body, completion.cost, completion.cached))
+            return completion
+
+        return await despite_cancelling(ask())
+
+    def price(self, dialect: DialectName, model: str, purpose: Purpose, usage: Usage) -> int:
+        return self._client.price(dialect, model, purpose, usage)
 
 
 def _now() -> int:

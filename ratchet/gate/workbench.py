@@ -4,25 +4,14 @@ from dataclasses import dataclass, field
 
 from ratchet.config.load import Config
 from ratchet.config.purposes import JUDGE_PURPOSES, Purpose
+from ratchet.gate.settling import SettlingClient
 from ratchet.judge.cascade import Judges
 from ratchet.ledger.entries import Claim, Envelope
 from ratchet.providers.router import Router
-from ratchet.proxy.client import Completion, PipelineClient
+from ratchet.proxy.client import ModelClient, PipelineClient
 from ratchet.proxy.pipeline import Pipeline
-from ratchet.replay.sandbox.child import despite_cancelling
 from ratchet.traces.cache import Cache, Kind
 from ratchet.traces.store import Traces
-from ratchet.wire.conversation import DialectName
-from ratchet.wire.jsonio import Json
-
-
-class SettlingClient(PipelineClient):
-    """A call that is cancelled runs to its end first, since only its end says what it cost."""
-
-    async def complete(
-        self, dialect: DialectName, body: Json, purpose: Purpose, *, fresh: bool = False
-    ) -> Completion:
-        return await despite_cancelling(super().complete(dialect, body, purpose, fresh=fresh))
 
 
 @dataclass
@@ -51,10 +40,10 @@ class Workbench:
         days = settings.ratchet_cache_ttl_days if settings.ratchet_capture == "on" else 0
         return Cache(self.traces, kind, days if most_days is None else min(days, most_days))
 
-    def judges(self) -> Judges | None:
+    def judges(self, client: ModelClient | None = None) -> Judges | None:
         """None when they are off, or when the cascade lacks a model."""
         if self.config.settings.ratchet_judges == "off":
             return None
         choices = {p: choice for p in JUDGE_PURPOSES if (choice := self.router.model_for(p))}
         has_cascade = {"screen", "check", "adjudicate"} <= choices.keys()
-        return Judges(self.client, choices, self.config.settings) if has_cascade else None
+        return Judges(client or self.client, choices, self.config.settings) if has_cascade else None

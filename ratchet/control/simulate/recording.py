@@ -10,7 +10,7 @@ from ratchet.control.simulate.catalog import Shipped
 from ratchet.control.simulate.shelf import Shelf
 from ratchet.gate.bless import SkillFinder, make_golden
 from ratchet.gate.scenario_runs import agent_route, play_task, typical_run
-from ratchet.gate.workbench import SettlingClient
+from ratchet.gate.settling import SettlingClient, all_of
 from ratchet.ledger.ledger import Ledger
 from ratchet.providers.router import Router
 from ratchet.proxy.pipeline import Pipeline
@@ -44,11 +44,7 @@ class Recordings:
             stack.push_async_callback(self._ledger.flush)
             await router.start()
             for at in range(0, len(tasks), size):
-                batch = (self._golden(router, shipped, task) for task in tasks[at : at + size])
-                for result in await asyncio.gather(*batch, return_exceptions=True):
-                    if isinstance(result, BaseException):
-                        raise result
-                    goldens.append(result)
+                goldens += await all_of(self._golden(router, shipped, task) for task in tasks[at : at + size])
         return tuple(goldens)
 
     async def _golden(self, router: Router, shipped: Shipped, task: Task) -> Golden:

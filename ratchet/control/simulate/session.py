@@ -78,11 +78,11 @@ class Session:
                     self.move(other, "superseded")
         self._copies[scenario] = base
         proposal = Proposal(base.skills, candidate)
-        about = {"skills": proposal.edit.skills, "diff": proposal.diff_text}
-        edit = replace(edit, base=base.skills.digest, candidate=candidate.digest, **about)
+        edit = replace(edit, base=base.skills.digest, candidate=candidate.digest)
+        edit = replace(edit, skills=proposal.edit.skills, diff=proposal.diff_text)
+        edit = replace(edit, verdict_id=None, decision=None, replays_asked=0, replays_played=0)
         self.attempts[edit.id] = attempt = Attempt(choice, edit, base, candidate)
-        anew = {"verdict_id": None, "decision": None, "replays_asked": 0, "replays_played": 0}
-        self.move(attempt, "queued", by=by, action="replay" if earlier else None, **anew)
+        self.move(attempt, "queued", by=by, action="replay" if earlier else None)
         self._trim()
         return attempt
 

@@ -88,7 +88,8 @@ class Simulations:
     def touch(self, session: Session) -> None:
         session.last_active = self._clock()
         for edit in session.changed:
-            self._announcer.say(session.name, "edit", {"id": edit.id, "state": edit.state})
+            about = {"id": edit.id, "state": edit.state, "verdict_id": edit.verdict_id}
+            self._announcer.say(session.name, "edit", about)
         session.changed.clear()
         self._revert_due()
 
@@ -122,7 +123,7 @@ class Simulations:
     async def _run(self, session: Session, client: str, attempt: Attempt) -> None:
         def on_progress(played: int, asked: int) -> None:
             attempt.edit = replace(attempt.edit, replays_played=played, replays_asked=asked)
-            counts = {"edit_id": attempt.edit.id, "played": played, "asked": asked}
+            counts = {"id": attempt.edit.id, "played": played, "asked": asked}
             self._announcer.say(session.name, "progress", counts)
 
         try:

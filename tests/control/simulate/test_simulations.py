@@ -1,0 +1,248 @@
+"""Limits and private copies, with a clock and a checker that the test holds."""
+
+import asyncio
+import contextlib
+from unittest import mock
+
+import pytest
+from msgspec.structs import replace
+
+from ratchet.config.errors import UserError
+from ratchet.control.checker import CheckResult
+from ratchet.control.simulate import session, simulations
+from ratchet.control.simulate.judging import Judging
+from ratchet.control.simulate.shelf import Shelf
+from ratchet.daemon.simulating import scenario_config
+from ratchet.gate.verdict import Checked, Doubt, GoldenResult, Verdict
+from ratchet.traces.events import events_after
+from ratchet.traces.ids import Ids, name_of
+from ratchet.wire.errors import ApiError
+
+SCENARIO = "refund-desk"
+
+
+class Host:
+    def __init__(self, config, db):
+        self.now, self.jobs, self.db, self.ids = 1000.0, [], db, Ids()
+        self.answer = {"decision": "BLOCK"}
+        self.turns = None
+        judging = Judging(config, Shelf(config.settings.ratchet_data_dir), self.goldens, self.check)
+        self.simulations = simulations.Simulations(judging, db, lambda: self.now)
+
+    async def goldens(self, shipped):
+        return ()
+
+    async def check(self, job, on_progress):
+        self.jobs.append(job)
+        on_progress(1, 2)
+        if self.turns:
+            await self.turns.acquire()
+        if isinstance(self.answer, Exception):
+            raise self.answer
+        name = name_of("verdict", self.ids.next())
+        blank = Verdict(id=name, at=0, decision="PASS", summary="", simulated=True, base=job.base_label)
+        verdict = replace(blank, **self.answer)
+        return CheckResult(Checked(verdict, "", {}), verdict)
+
+    def desk(self, name="a"):
+        return self.simulations.desk_of(name)
+
+    async def start(self, name="a", edit=None, client=None):
+        return await self.simulations.start(name, client or f"ip-{name}", SCENARIO, edit)
+
+    async def ended(self, edit, name="a"):
+        async with asyncio.timeout(30):
+            while (edit := await self.desk(name).edit(edit.id)).state in ("queued", "checking"):
+                await asyncio.sleep(0.001)
+        return edit
+
+    async def run(self, name="a", edit=None):
+        return await self.ended(await self.start(name, edit), name)
+
+    async def events(self):
+        await self.simulations.flush()
+        return await events_after(self.db, 0)
+
+
+@pytest.fixture
+async def host_with(project):
+    async with contextlib.AsyncExitStack() as stack:
+
+        async def open_host(**env):
+            services = await stack.enter_async_context(project.services(**env))
+            host = Host(scenario_config(services.config), (await services.traces()).db)
+            stack.push_async_callback(host.simulations.close)
+            return host
+
+        yield open_host
+
+
+@pytest.fixture
+async def host(host_with):
+    return await host_with()
+
+
+async def refusal(work):
+    with pytest.raises(ApiError) as caught:
+        await work
+    return caught.value.status, caught.value.code
+
+
+BUSY, NOT_FOUND = (429, "simulate_busy"), (404, "not_found")
+
+
+async def test_only_shipped_edits_run_and_the_showcase_is_the_default(host):
+    listed = next(each for each in host.simulations.scenarios() if each["name"] == SCENARIO)
+    showcase = next(each for each in listed["edits"] if each["name"] == listed["showcase"])
+    for scenario, edit in [
+        ("nope", None),
+        ("../scenarios/refund-desk", None),
+        (SCENARIO, ""),
+        (SCENARIO, "x"),
+    ]:
+        assert await refusal(host.simulations.start("a", "ip", scenario, edit)) == NOT_FOUND
+    assert host.desk() is None
+    assert (await host.run()).diff == showcase["diff"] != ""
+    assert (host.jobs[0].charge_to, host.jobs[0].batch_size) == ("simulate", 4)
+
+
+async def test_five_run_twenty_wait_in_order_and_the_next_is_refused(host):
+    host.turns = asyncio.Semaphore(0)
+    edits = [await host.start(f"s{n}") for n in range(25)]
+    assert [edit.state for edit in edits] == ["checking"] * 5 + ["queued"] * 20
+    assert await refusal(host.start("late")) == BUSY
+    assert host.desk("late") is None
+    host.turns.release()
+    done = await host.ended(edits[0], "s0")
+    assert [(await host.desk(f"s{n}").edit(edits[n].id)).state for n in (5, 6)] == ["checking", "queued"]
+    assert (await host.start("late")).state == "queued"
+    assert await refusal(host.desk("s0").replay(done.id, "api")) == BUSY
+    assert await host.desk("s0").edit(done.id) == done
+
+
+async def test_a_queue_of_none_admits_only_what_can_run(host_with):
+    host = await host_with(RATCHET_SIMULATE_MAX_SESSIONS="1", RATCHET_SIMULATE_MAX_QUEUE="0")
+    edit = await host.start("a")
+    assert await refusal(host.start("b")) == BUSY
+    await host.ended(edit)
+    assert (await host.start("b")).state == "checking"
+
+
+async def test_a_client_and_a_session_each_get_one_run_at_a_time(host):
+    done = await host.run("a")
+    host.turns = asyncio.Semaphore(0)
+    running = await host.start("b", client="ip-a")
+    assert await refusal(host.start("c", client="ip-a")) == BUSY
+    assert await refusal(host.start("b", client="elsewhere")) == BUSY
+    assert await refusal(host.desk("a").replay(done.id, "api")) == BUSY
+    host.turns.release()
+    await host.ended(running, "b")
+    assert (await host.desk("a").replay(done.id, "api")).state == "checking"
+
+
+async def test_a_session_reverts_on_time_but_never_during_its_run(host):
+    host.turns = asyncio.Semaphore(0)
+    edit = await host.start()
+    host.now += 5000
+    host.turns.release()
+    done = await host.ended(edit)
+    await host.desk().act("approve", done.verdict_id, "api")
+    host.now += 599.999
+    assert host.desk()
+    host.now += 0.001
+    assert host.desk() is None
+    events = await host.events()
+    assert {event.session for event in events} == {"a"}
+    assert [(event.kind, event.data.get("state")) for event in events] == [
+        *[("simulation", "started"), ("edit", "queued"), ("edit", "checking"), ("progress", None)],
+        *[("verdict", None), ("edit", "rejected"), ("edit", "merged"), ("simulation", "reverted")],
+    ]
+    assert (await host.start(edit="reword")).base == edit.base
+
+
+async def test_a_visitor_who_only_watches_hears_of_the_revert(host):
+    await host.run()
+    host.now += 599.99
+    assert host.desk()
+    host.now += 1
+    async with asyncio.timeout(30):
+        while (await host.events())[-1].data != {"state": "reverted"}:
+            await asyncio.sleep(0.01)
+
+
+async def test_actions_change_one_visitors_copy_and_can_be_undone_in_order(host):
+    first, other = await host.run("a"), await host.run("b")
+    desk = host.desk("a")
+    assert await desk.verdict(other.verdict_id) is await desk.edit(other.id) is None
+    assert await refusal(desk.act("approve", other.verdict_id, "api")) == NOT_FOUND
+    assert await refusal(desk.replay(other.id, "api")) == NOT_FOUND
+    assert (await refusal(desk.act("rollback", first.verdict_id, "api")))[0] == 409
+    assert (await desk.act("approve", first.verdict_id, "api")).actions == ("rollback", "replay")
+
+    host.answer = {"decision": "PASS"}
+    second = await host.run("a", "reword")
+    assert (second.state, second.base) == ("merged", first.candidate)
+    assert (await host.run("b", "reword")).base == first.base
+    assert (await refusal(desk.act("rollback", first.verdict_id, "api")))[0] == 409
+    for edit in (second, first):
+        assert (await desk.act("rollback", edit.verdict_id, "api")).edit.state == "rolled_back"
+    assert (await desk.verdict(second.verdict_id)).actions == ("replay",), "its base has moved"
+    again = await host.ended(await desk.replay(second.id, "api"))
+    assert (again.base, again.state) == (first.base, "merged")
+
+    assert (await host.run("a", "reword")).candidate == again.candidate, "an edit is never applied twice"
+    assert (await desk.edit(second.id)).state == "superseded"
+    page = await desk.verdicts(None, 3)
+    rest = await desk.verdicts(page.next_cursor, 3)
+    assert ([each.verdict.id for each in rest.items], rest.next_cursor) == ([first.verdict_id], None)
+
+
+async def test_memory_is_bounded(host, monkeypatch):
+    monkeypatch.setattr(simulations, "MOST_IDLE_SESSIONS", 3)
+    for name in "abcd":
+        host.now += 1
+        edit = await host.run(name)
+    assert [name for name in "abcd" if host.desk(name)] == list("bcd")
+    for _ in range(30):
+        await host.run("d")
+        edit = await host.ended(await host.desk("d").replay(edit.id, "api"), "d")
+    edits, verdicts = await host.desk("d").edits(None, 100), await host.desk("d").verdicts(None, 100)
+    assert len(verdicts.items) == session.MOST_VERDICTS
+    assert len(edits.items) <= session.MOST_EDITS
+    assert {each.verdict_id for each in edits.items} <= {each.verdict.id for each in verdicts.items}
+    assert len(edit.steps) < 60
+
+
+async def test_a_failure_tells_a_visitor_nothing_of_the_host(host, monkeypatch):
+    monkeypatch.setattr(simulations, "log", log := mock.Mock())
+    private = "Cannot reach https://llm.internal/v1 from /srv/agent."
+    golden = GoldenResult(id="g", task="", selected_as="used", outcome="unknown", why=private)
+    warn = {"decision": "WARN", "summary": private, "goldens": (golden,)}
+    warns = [warn | {"doubts": (Doubt(cause, private),)} for cause in ("cap", "upstream", "judge", "crash")]
+    for answer in (*warns, UserError(private), ApiError(502, "upstream_error", private), KeyError(private)):
+        host.answer = answer
+        assert (await host.run()).state == "held"
+    shown = repr((await host.desk().edits(None, 9), await host.desk().verdicts(None, 9), await host.events()))
+    assert "llm.internal" not in shown
+    assert ["llm.internal" in call.kwargs["cause"] for call in log.warning.mock_calls] == [True] * 7
+
+
+async def test_the_replayed_mode_prefers_a_real_verdict_and_computes_a_missing_one_once(host_with):
+    live = await host_with()
+    live.answer = {"decision": "BLOCK", "simulated": False}
+    assert not (await live.run()).recorded
+    live.answer = {"decision": "PASS"}
+    await live.run("b")
+    live.answer = {"decision": "WARN", "doubts": (Doubt("cap", "No money."),), "simulated": False}
+    await live.run("c")
+
+    host = await host_with(RATCHET_SIMULATE_MODE="replayed")
+    one, other = await host.run("a"), await host.run("b")
+    assert (one.decision, one.simulated, one.recorded, host.jobs) == ("BLOCK", False, True, [])
+    assert one.verdict_id != other.verdict_id
+    await host.desk().act("approve", one.verdict_id, "api")
+    edits = [await host.start(name, "reword") for name in "ab"]
+    for edit, name in zip(edits, "ab", strict=True):
+        done = await host.ended(edit, name)
+        assert (done.recorded, done.simulated, done.base) == (True, True, one.base)
+    assert len(host.jobs) == 1
