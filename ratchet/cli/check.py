@@ -103,20 +103,28 @@ def _write(path: Path, text: str) -> None:
 def rebless(
     ids: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[ID]...", help="Default: every golden shown to have changed."),
+        typer.Argument(
+            metavar="[ID]...",
+            help="A guarded edit or a verdict, then goldens. "
+            "Default: the latest verdict, and every golden that it shows to have changed.",
+        ),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Accept an intended change: the last check's replay becomes the golden, exported file included."""
-    from ratchet.daemon.gating import rebless_project
+    from ratchet.cli.guard import print_edit
+    from ratchet.control.edit import edit_json
+    from ratchet.daemon.guarding_commands import rebless as accept
     from ratchet.gate.rebless import unanswered_calls, unseen_writes
 
-    goldens, doubtful = with_services(lambda services: rebless_project(services, ids or []))
+    (goldens, doubtful), edit = with_services(lambda services: accept(services, ids or []))
     if as_json:
         listed = [
             {"id": g.id, "simulated": g.simulated, "unanswered_calls": unanswered_calls(g)} for g in goldens
         ]
-        return print_json({"reblessed": listed, "left": doubtful})
+        return print_json(
+            {"reblessed": listed, "left": doubtful} | ({"edit": edit_json(edit)} if edit else {})
+        )
     say(f"Re-blessed {count_of(len(goldens), 'golden')}.", bold=True)
     for golden in goldens:
         say(f"  {golden.id}  {shortened(golden.task, 70)}")
@@ -131,5 +139,6 @@ def rebless(
             "call is allowed but not required. Record and bless these tasks again when you can."
         )
     if doubtful:
-        say(f"Not shown to follow the edit. To accept them too: ratchet rebless {' '.join(doubtful)}")
-    return say("Next: ratchet check")
+        words = " ".join([edit.id, *doubtful] if edit else doubtful)
+        say(f"Not shown to follow the edit. To accept them too: ratchet rebless {words}")
+    return print_edit(edit) if edit else say("Next: ratchet check")

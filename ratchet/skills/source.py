@@ -52,7 +52,7 @@ class SkillSource:
     def at(self, ref: str) -> SkillSet:
         repository = Repository.of(self.root)
         with open_commits(repository, [repository.commit(ref)]) as tops:
-            return self._committed(next(tops))
+            return self.within(next(tops))
 
     def history(self, limit: int) -> list[SkillSet]:
         """Distinct committed versions, starting with HEAD's."""
@@ -66,7 +66,7 @@ class SkillSource:
             for top in tops:
                 if len(versions) >= limit:
                     break
-                version = self._committed(top)
+                version = self.within(top)
                 if version.files and version not in versions:
                     versions.append(version)
         return versions
@@ -75,7 +75,7 @@ class SkillSource:
         skipped = self.excluded | ignored_in(self.root)
         return select(DiskNode(self.root), self.root, Globs.of(self.patterns), skipped)
 
-    def _committed(self, top: Node | None) -> SkillSet:
+    def within(self, top: Node | None) -> SkillSet:
         files = select(top, self.root, Globs.of(self.patterns), self.excluded) if top else []
         return SkillSet(self._read(files))
 

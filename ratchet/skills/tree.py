@@ -90,13 +90,13 @@ def select(top: Node, root: Path, globs: Globs, skipped: Container[str] = ()) ->
             return
         if node.kind != "folder":
             if rest.matches:
-                by_real.setdefault("/".join(real), Found(_shown(trail), "/".join(real), node))
+                by_real.setdefault("/".join(real), Found(shown(trail), "/".join(real), node))
             if len(by_real) > MAX_FILES:
                 raise UserError(f"{root} has more than {MAX_FILES} skill files. {NARROW}")
         elif (real, rest) not in entered and not (real and "pyvenv.cfg" in node.children):
             entered.add((real, rest))
             for name, child in sorted(node.children.items()):
-                if (inner := rest.enter(_shown((name,)))).rests:
+                if (inner := rest.enter(shown((name,)))).rests:
                     step = ((*trail, name), (*real, name), child, inner)
                     links.append(step) if child.kind == "link" else visit(*step)
 
@@ -145,6 +145,6 @@ def _resolve(top: Node, root: Path, trail: Trail) -> tuple[Trail, Node] | None:
     return tuple(names), nodes[-1]
 
 
-def _shown(trail: Trail) -> str:
+def shown(trail: Trail) -> str:
     """The same on every system, and always valid in JSON."""
     return unicodedata.normalize("NFC", os.fsencode("/".join(trail)).decode("utf-8", "backslashreplace"))

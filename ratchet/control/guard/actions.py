@@ -1,0 +1,173 @@
+"""What a person can do about an edit. Each goes on its record, and another undoes it."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from ratchet.config.errors import UserError
+from ratchet.config.text import count_of
+from ratchet.control.edit import Action, Actor
+from ratchet.control.guard.core import Guard, Turn
+from ratchet.control.guard.intake import follow_head, take_in
+from ratchet.control.guard.judging import conflict_text, git_busy, merge, on_approved, title
+from ratchet.control.guard.locks import in_thread
+from ratchet.control.guard.policy import actions_for
+from ratchet.control.guard.records import Record
+from ratchet.control.guard.repo import changes_between
+from ratchet.control.guard.versions import Conflict, skills_of
+from ratchet.gate.bless import SkillFinder
+from ratchet.gate.history import load_checked
+from ratchet.gate.verdict import Checked
+from ratchet.skills.skillset import SkillSet
+from ratchet.traces.golden import Golden
+from ratchet.traces.golden_library import Library
+from ratchet.wire.errors import ApiError
+
+# The new goldens, and the ids of those that differed on too little evidence to accept unasked.
+Reblessed = tuple[list[Golden], list[str]]
+Rebless = Callable[[Checked, SkillSet, Sequence[str]], Awaitable[Reblessed]]
+
+
+def unknown_edit() -> ApiError:
+    return ApiError(404, "not_found", "There is no such edit. `ratchet status` lists them.")
+
+
+def _identity(golden: Golden) -> str:
+    return replace(golden, exported_as="").digest
+
+
+@dataclass(frozen=True)
+class Actions:
+    guard: Guard
+    library: Library
+    rebless_checked: Rebless
+    by: Actor
+    # The verdict that the person was looking at.
+    verdict_id: str | None = None
+
+    @asynccontextmanager
+    async def _acting(self, action: Action, edit_id: str) -> AsyncIterator[tuple[Turn, Record]]:
+        guard = self.guard
+        async with guard.turn() as turn:
+            if sign := await in_thread(guard.repo.under_way):
+                raise git_busy(sign)
+            if not (record := await guard.records.get(edit_id)):
+                raise unknown_edit()
+            await follow_head(turn)
+            touched = changes_between(
+                *[await guard.version(c) for c in (record.edit.base, record.edit.candidate)]
+            )
+            if action != "replay" and not touched.keys().isdisjoint(writes := await turn.writes()):
+                await take_in(turn, writes)
+            record = await guard.records.get(edit_id) or record
+            if self.verdict_id not in (None, record.edit.verdict_id):
+                message = f"That is not the latest word on {edit_id}. See `ratchet status {edit_id}`."
+                raise ApiError(409, "stale_verdict", message)
+            if action not in (offered := actions_for(record, can_rebless=bool(record.edit.verdict_id))):
+                state, instead = record.edit.state.replace("_", " "), " or ".join(offered)
+                raise ApiError(
+                    409, "not_applicable", f"{edit_id} is {state}: it takes {instead}, not {action}."
+                )
+            yield turn, record
+
+    async def approve(self, edit_id: str) -> None:
+        async with self._acting("approve", edit_id) as (turn, record):
+            try:
+                fresh = await on_approved(turn, record)
+            except Conflict as conflict:
+                raise ApiError(409, "conflict", conflict_text(record, conflict)) from None
+            grounds = (
+                f"with a verdict of {record.edit.decision}" if record.edit.decision else "with no verdict"
+            )
+            base = " on an earlier base" if record.edit.decision and fresh is not record else ""
+            why = f"A person approved it, {grounds}{base}. `ratchet rollback` takes it out."
+            await merge(turn, fresh.moved("merged", why, self.by, "approve"))
+
+    async def rollback(self, edit_id: str) -> None:
+        async with self._acting("rollback", edit_id) as (turn, record):
+            version = turn.approved
+            try:
+                if record.applied:
+                    version = await in_thread(
+                        self.guard.carried, record.applied[1], record.applied[0], version
+                    )
+            except Conflict as conflict:
+                message = f"{conflict.path} has changed since {edit_id}. Roll back the later edit first."
+                raise ApiError(409, "conflict", message) from None
+            restored = await self._restore_goldens(turn, record)
+            why = f"A person rolled it back{restored}. `ratchet approve` applies it."
+            done = replace(
+                record.moved("rolled_back", why, self.by, "rollback"), applied=None, reblessed=None
+            )
+            if version == turn.approved:
+                return await turn.decide([done])
+            message = title("Roll back", record)
+            return await turn.advance(await turn.next_commit(version, message), [done], message)
+
+    async def _restore_goldens(self, turn: Turn, record: Record) -> str:
+        """A golden that has changed again since is somebody's later work, and stays."""
+        if (written := record.reblessed) is None:
+            return ""
+        now = {golden.id: _identity(golden) for golden in await self.library.goldens()}
+        earlier = [g for g in await self.guard.records.replaced(record.edit.id) if g.id in (written or now)]
+        ours = [
+            g for g in earlier if g.id in now and now[g.id] in (written.get(g.id, now[g.id]), _identity(g))
+        ]
+        versions = [await self._skills(commit) for commit in (record.edit.base, turn.commit)]
+        await self.library.save(ours, SkillFinder(versions).public_values())
+        left = len(earlier) - len(ours)
+        return f", and restored {count_of(len(ours), 'golden')}" + (
+            f" ({left} changed since)" if left else ""
+        )
+
+    async def _skills(self, commit: str) -> SkillSet:
+        return await in_thread(
+            skills_of, self.guard.repo, self.guard.source, await self.guard.version(commit)
+        )
+
+    async def replay(self, edit_id: str) -> None:
+        async with self._acting("replay", edit_id) as (turn, record):
+            await turn.decide([record.queued("A person asked for a fresh check.", self.by, "replay")])
+
+    async def rebless(self, edit_id: str, ids: Sequence[str] = ()) -> Reblessed:
+        """Applies the edit too, once every golden that it broke is accepted."""
+        async with self._acting("rebless", edit_id) as (turn, record):
+            records, edit = self.guard.records, record.edit
+            checked = await load_checked(records.traces, edit.verdict_id or "")
+            if not (checked and checked.successors):
+                message = f"The check of {edit_id} kept no changed replay to accept. Use `ratchet approve`."
+                raise ApiError(409, "not_applicable", message)
+            if not record.applied and await self.guard.version(edit.base) != turn.approved:
+                message = f"The skills have changed since that check. Run `ratchet replay {edit_id}` first."
+                raise ApiError(409, "stale_verdict", message)
+            # The way back is on disk before the first golden changes, and a second re-bless keeps it.
+            kept = await records.replaced(edit_id) if record.reblessed is not None else []
+            current = (golden for golden in await self.library.goldens() if golden.id in checked.successors)
+            await records.keep_replaced(edit_id, list({g.id: g for g in (*current, *kept)}.values()))
+            await records.save([replace(record, reblessed={})])
+            try:
+                new, doubtful = await self.rebless_checked(checked, await self._skills(edit.candidate), ids)
+            except UserError as error:
+                await records.save([record])
+                raise ApiError(409, "not_applicable", str(error)) from None
+            if not new:
+                await records.save([record])
+                return new, doubtful
+            record = replace(record, reblessed=(record.reblessed or {}) | {g.id: _identity(g) for g in new})
+            await self._after_rebless(
+                turn, record, checked, f"A person re-blessed {count_of(len(new), 'golden')}"
+            )
+            return new, doubtful
+
+    async def _after_rebless(self, turn: Turn, record: Record, checked: Checked, done: str) -> None:
+        broken = {golden.id for golden in checked.verdict.goldens if golden.outcome == "regressed"}
+        undo = "`ratchet rollback` undoes both."
+        if record.applied:
+            await turn.decide([record.moved(record.edit.state, f"{done} for it. {undo}", self.by, "rebless")])
+        elif broken <= set(record.reblessed or ()):
+            await merge(turn, record.moved("merged", f"{done}, which applied it. {undo}", self.by, "rebless"))
+        else:
+            why = f"{done}, but it broke others. `ratchet rebless` accepts those too."
+            await turn.decide([record.moved(record.edit.state, why, self.by, "rebless")])

@@ -1,0 +1,171 @@
+"""One guarded folder, and the one way in which it changes.
+
+A decision is a single transaction in guard.db, made once every version that it names is in git. The approved
+ref, the files and the user's branch are then brought into line, by steps that are safe to repeat.
+"""
+
+import hashlib
+import time
+from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import asynccontextmanager
+from typing import Any
+
+from msgspec.structs import replace
+
+from ratchet.config.entries import GuardEntry
+from ratchet.config.errors import UserError
+from ratchet.control.edit import Edit
+from ratchet.control.guard.aside import Aside
+from ratchet.control.guard.branch import commit_paths
+from ratchet.control.guard.disk import Disk, covers
+from ratchet.control.guard.locks import in_thread, locked
+from ratchet.control.guard.opt_in import APPROVED, NotGuarded, OptIn, read_mark
+from ratchet.control.guard.placing import Placer
+from ratchet.control.guard.records import Books, Record, Records
+from ratchet.control.guard.repo import Blob, Changes, Version, changes_between
+from ratchet.control.guard.versions import Conflict, describe, rebased
+from ratchet.skills.source import SkillSource
+from ratchet.skills.tree import shown
+from ratchet.traces.ids import Ids, name_of
+
+_IDS = Ids()
+
+
+def digest_of(base: Version, candidate: Version) -> str:
+    return hashlib.sha256(ascii([sorted(base.items()), sorted(candidate.items())]).encode()).hexdigest()
+
+
+class Guard:
+    def __init__(self, opt_in: OptIn, records: Records, policy: GuardEntry) -> None:
+        self.repo, self.is_dedicated, self.records, self.policy = (
+            opt_in.repo,
+            opt_in.is_dedicated,
+            records,
+            policy,
+        )
+        self.aside = Aside(self.repo)
+        self.use(opt_in.source)
+
+    def use(self, source: SkillSource) -> None:
+        self.source, self.disk = source, Disk(self.repo, source)
+        self.placer = Placer(self.repo, self.disk, self.aside)
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator["Turn"]:
+        """The right to change things, with whatever a crash left undone made good."""
+        async with locked(self.repo.own / "turn.lock"):
+            if (source := await in_thread(read_mark, self.repo, self.source)) is None:
+                raise NotGuarded(self.repo.root)
+            if source != self.source:
+                self.use(source)
+            await in_thread(self.aside.recover)
+            turn = Turn(self, await self.records.books())
+            await turn.work_off()
+            yield turn
+
+    async def version(self, commit: str) -> Version:
+        return await in_thread(self.repo.version, commit)
+
+    def draft(self, base: str, candidate: Version) -> Record:
+        """A new edit, already safe in git."""
+        edit_id, at = name_of("edit", _IDS.next()), int(time.time() * 1000)
+        blank = Edit(id=edit_id, at=at, state="queued", why="", skills=(), base=base, candidate=base, diff="")
+        return self.proposing(Record(edit=blank, versions=""), base, candidate)
+
+    def proposing(self, record: Record, base: str, candidate: Version) -> Record:
+        """Its earlier candidate stays a parent, so git keeps what was first written."""
+        edit, old = record.edit, self.repo.version(base)
+        commit = self.repo.commit(candidate, (base, edit.candidate), f"Propose {edit.id}")
+        self.repo.point(f"edits/{edit.id}", commit)
+        try:
+            skills, diff = describe(self.repo, self.source, old, candidate)
+        except UserError as error:
+            skills, diff = (
+                tuple(shown((path,)) for path in changes_between(old, candidate))[:20],
+                f"{error}\n",
+            )
+        edit = replace(edit, base=base, candidate=commit, skills=skills, diff=diff)
+        return replace(record, edit=edit, versions=digest_of(old, candidate))
+
+    def carried(self, base: str, candidate: str, onto: Version) -> Version:
+        """Raises Conflict."""
+        result = rebased(self.repo, self.repo.version(base), self.repo.version(candidate), onto)
+        if outside := [path for path in changes_between(onto, result) if not covers(self.source, path)]:
+            raise Conflict(outside[0])
+        return result
+
+
+class Turn:
+    commit: str
+    approved: Version
+
+    def __init__(self, guard: Guard, books: Books) -> None:
+        self.guard, self.books = guard, books
+        # What could not be put on disk or on the branch. Each later turn tries again.
+        self.failures: list[str] = []
+
+    async def decide(self, records: Sequence[Record] = (), **books: Any) -> None:
+        self.books = replace(self.books, **books)
+        await self.guard.records.save(records, self.books)
+        await self.work_off()
+        await self.guard.records.announce(records)
+
+    async def next_commit(self, version: Version, message: str) -> str:
+        return await in_thread(self.guard.repo.commit, version, [self.commit], message)
+
+    async def advance(
+        self, commit: str, records: Sequence[Record], message: str | None = None, **books: Any
+    ) -> None:
+        """Makes `commit` the approved one. With no message, the files and the branch have it already."""
+        changes = changes_between(self.approved, await self.guard.version(commit))
+        if message:
+            books["owed"] = {path: self.approved.get(path) for path in changes} | self.books.owed
+        if message and self.guard.is_dedicated:
+            paths, earlier = self.books.to_commit or ((), "")
+            books["to_commit"] = (*paths, *changes), f"{message}\n\n{earlier}".strip()
+        skills, decided = {s for r in records for s in r.edit.skills}, {r.edit.id for r in records}
+        unsettled = [
+            held.queued("Its skill has changed, so it is checked again.")
+            for held in await self.guard.records.in_states("held")
+            if held.edit.id not in decided and skills.intersection(held.edit.skills)
+        ]
+        await self.decide([*records, *unsettled], moving=(self.commit, commit), **books)
+
+    async def work_off(self) -> None:
+        if (books := await in_thread(self._work_off, self.books)) != self.books:
+            self.books = books
+            await self.guard.records.save(books=books)
+
+    def _work_off(self, books: Books) -> Books:
+        repo = self.guard.repo
+        if not (commit := repo.resolve(repo.namespace + APPROVED)):
+            raise UserError(
+                f"{repo.namespace}{APPROVED} is gone from {repo.root}. Run `ratchet init --guard`."
+            )
+        if books.moving and commit == books.moving[0]:
+            repo.point(APPROVED, commit := books.moving[1])
+        self.commit, self.approved, books = commit, repo.version(commit), replace(books, moving=None)
+        if repo.under_way():
+            return books
+        failed = self.guard.placer.place(books.owed, self.approved)
+        self.failures = [f"Cannot write {shown((path,))}: {why}." for path, why in failed.items()]
+        books = replace(books, owed={path: books.owed[path] for path in failed})
+        try:
+            if books.to_commit:
+                commit_paths(repo, self.approved, *books.to_commit)
+        except UserError as error:
+            self.failures.append(str(error))
+            return books
+        return replace(books, to_commit=None)
+
+    async def on_disk(self) -> Version:
+        return await in_thread(self.guard.disk.read, self.approved)
+
+    def writes_in(self, found: Changes, paths: Collection[str]) -> dict[str, Blob | None]:
+        """Those that are neither approved nor about to be replaced."""
+        owed, pairs = self.books.owed, ((path, found.get(path)) for path in sorted(paths))
+        return {p: b for p, b in pairs if b != self.approved.get(p) and not (p in owed and b == owed[p])}
+
+    async def writes(self) -> dict[str, Blob | None]:
+        found = await self.on_disk()
+        return self.writes_in(found, {*found, *self.approved})

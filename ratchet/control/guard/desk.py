@@ -1,0 +1,85 @@
+"""The operator's desk: the guard's edits, and every verdict on record."""
+
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass
+
+from ratchet.config.errors import UserError
+from ratchet.control.desk import Judged
+from ratchet.control.edit import Action, Actor, Edit, EditState
+from ratchet.control.guard.actions import Actions, unknown_edit
+from ratchet.control.guard.policy import actions_for
+from ratchet.control.guard.records import Records
+from ratchet.gate.history import Stored, list_verdicts, load_checked, load_pair, stored_verdict
+from ratchet.gate.pair import Pair
+from ratchet.gate.verdict import Checked
+from ratchet.store.page import Page
+from ratchet.wire.errors import ApiError, bad_request
+
+
+@dataclass(frozen=True)
+class OperatorDesk:
+    records: Records
+    # For an actor, and the verdict that they saw. Raises NotGuarded.
+    actions: Callable[[Actor, str | None], Awaitable[Actions]]
+    # Accepts a verdict of `ratchet check`.
+    rebless_working: Callable[[Checked], Awaitable[object]]
+
+    async def edits(self, cursor: str | None, limit: int, states: Collection[EditState] = ()) -> Page[Edit]:
+        page = await self.records.page(cursor, limit, states)
+        return Page([record.edit for record in page.items], page.next_cursor)
+
+    async def edit(self, edit_id: str) -> Edit | None:
+        record = await self.records.get(edit_id)
+        return record.edit if record else None
+
+    async def verdicts(self, cursor: str | None, limit: int) -> Page[Judged]:
+        try:
+            page = await list_verdicts(self.records.traces, cursor, limit)
+        except UserError:
+            raise bad_request("cursor", "the next_cursor of an earlier page") from None
+        return Page([await self._judged(stored) for stored in page.items], page.next_cursor)
+
+    async def verdict(self, verdict_id: str) -> Judged | None:
+        stored = await stored_verdict(self.records.traces, verdict_id)
+        return await self._judged(stored) if stored else None
+
+    async def _judged(self, stored: Stored) -> Judged:
+        verdict = stored.verdict
+        changed = {g.id for g in verdict.goldens if g.outcome in ("regressed", "drift", "improved")}
+        if not stored.edit_id:
+            return Judged(verdict, None, ("rebless",) if changed and not verdict.model else ())
+        if not (record := await self.records.get(stored.edit_id)):
+            return Judged(verdict)
+        offered = actions_for(record, can_rebless=bool(changed.difference(record.reblessed or ())))
+        return Judged(verdict, record.edit, offered if record.edit.verdict_id == verdict.id else ())
+
+    async def pair(self, verdict_id: str, golden_id: str) -> Pair | None:
+        return await load_pair(self.records.traces, verdict_id, golden_id)
+
+    async def act(self, action: Action, verdict_id: str, by: Actor) -> Judged:
+        if not (stored := await stored_verdict(self.records.traces, verdict_id)):
+            raise ApiError(404, "not_found", "There is no such verdict. GET /api/v1/verdicts lists them.")
+        try:
+            if stored.edit_id:
+                await getattr(await self.actions(by, verdict_id), action)(stored.edit_id)
+            elif action != "rebless":
+                message = (
+                    "That verdict is from `ratchet check`, not of a guarded edit. Use git for its files."
+                )
+                raise ApiError(409, "not_guarded", message)
+            elif checked := await load_checked(self.records.traces, verdict_id):
+                await self.rebless_working(checked)
+            else:
+                raise UserError("That check kept no replays. Run `ratchet check` with RATCHET_CAPTURE on.")
+        except UserError as error:
+            raise ApiError(409, "not_applicable", str(error)) from None
+        return await self._judged(stored)
+
+    async def replay(self, edit_id: str, by: Actor) -> Edit:
+        if not (edit := await self.edit(edit_id)):
+            raise unknown_edit()
+        try:
+            await (await self.actions(by, None)).replay(edit_id)
+        except UserError as error:
+            raise ApiError(409, "not_applicable", str(error)) from None
+        return await self.edit(edit_id) or edit

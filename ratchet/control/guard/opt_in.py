@@ -1,0 +1,82 @@
+"""The opt-in: a ref in the skills' own repository, which no clone or push carries along."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from ratchet.config.errors import UserError
+from ratchet.config.load import Config
+from ratchet.control.guard.branch import commit_paths
+from ratchet.control.guard.disk import Disk
+from ratchet.control.guard.repo import Repo, changed, run_git
+from ratchet.control.guard.syscalls import require_safe_moves
+from ratchet.skills.source import SkillSource
+from ratchet.wire.errors import ApiError
+
+MARK, APPROVED = "guard", "approved"
+_FORMAT = 1
+
+
+class NotGuarded(ApiError):
+    def __init__(self, root: Path) -> None:
+        super().__init__(409, "not_guarded", f"{root} is not guarded. `ratchet init --guard` opts it in.")
+
+
+class OptIn(NamedTuple):
+    repo: Repo
+    # As it was opted in, so that processes with different settings agree on what is guarded.
+    source: SkillSource
+    # The repository holds nothing but skills, so the guard commits on its branch.
+    is_dedicated: bool
+
+
+def find_opt_in(config: Config) -> OptIn | None:
+    source = SkillSource.of(config)
+    repo = Repo.around(source.root) if _has_git(source.root) else None
+    scope = read_mark(repo, source) if repo else None
+    return OptIn(repo, scope, not (config.file.skills.paths or repo.prefix)) if repo and scope else None
+
+
+def read_mark(repo: Repo, source: SkillSource) -> SkillSource | None:
+    if not (mark := repo.resolve(repo.namespace + MARK)):
+        return None
+    terms = json.loads(repo.read(mark))
+    if terms["format"] > _FORMAT:
+        raise UserError(f"{repo.root} was opted in by a newer Ratchet. Upgrade Ratchet. Nothing was changed.")
+    return replace(source, patterns=tuple(terms["paths"]), excluded=frozenset(terms["excluded"]))
+
+
+def _has_git(root: Path) -> bool:
+    return any((folder / ".git").exists() for folder in (root.resolve(), *root.resolve().parents))
+
+
+def write_mark(repo: Repo, source: SkillSource) -> None:
+    terms = {"format": _FORMAT, "paths": source.patterns, "excluded": sorted(source.excluded)}
+    repo.point(MARK, repo.store(json.dumps(terms).encode()))
+
+
+def repository_for(source: SkillSource) -> tuple[Repo, bool]:
+    """And whether it had to be made."""
+    source.root.mkdir(parents=True, exist_ok=True)
+    repo = Repo.around(source.root)
+    if repo and not (repo.prefix and run_git(repo.root, "check-ignore", "-q", ".")[0] == 0):
+        return repo, False
+    complaint = run_git(source.root, "init", "--quiet")[2]
+    if not (repo := Repo.around(source.root)) or repo.prefix:
+        raise UserError(f"git could not make a repository in {source.root}: {complaint}")
+    return repo, True
+
+
+def approve_as_found(repo: Repo, source: SkillSource, *, may_commit: bool) -> None:
+    """Under the guard's lock. The mark comes last, so a folder is never half opted in."""
+    with repo.drafts() as drafts:
+        require_safe_moves(drafts)
+    disk = Disk(repo, source)
+    version = changed({}, disk.store(disk.read({})))
+    if disk.unreadable:
+        raise UserError(f"Cannot read {repo.root / min(disk.unreadable)}. Check its permissions.")
+    if may_commit and not repo.resolve("HEAD"):
+        commit_paths(repo, version, version, "Add skills")
+    earlier = repo.resolve(repo.namespace + APPROVED)
+    repo.point(APPROVED, repo.commit(version, filter(None, [earlier]), "Approve the skills as they are"))

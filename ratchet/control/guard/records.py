@@ -1,0 +1,194 @@
+"""guard.db: each edit's record, and the work that a decision still owes to git and the disk."""
+
+import json
+import sqlite3
+import time
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ratchet.control.edit import Actor, Edit, EditState, Step
+from ratchet.control.guard.branch import Head
+from ratchet.control.guard.repo import Blob
+from ratchet.store.database import Database
+from ratchet.store.page import Page
+from ratchet.traces.events import publish
+from ratchet.traces.golden import Golden
+from ratchet.traces.store import Traces
+from ratchet.wire.errors import bad_request
+
+GUARD_FILE = "guard.db"
+GUARD_MIGRATIONS = (
+    """
+    CREATE TABLE edits (
+        number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, state TEXT NOT NULL, versions TEXT NOT NULL,
+        is_capped INTEGER NOT NULL, record TEXT NOT NULL, diff BLOB NOT NULL, originals BLOB,
+        asked INTEGER NOT NULL DEFAULT 0, played INTEGER NOT NULL DEFAULT 0
+    );
+    CREATE INDEX edits_by_state ON edits (state, number);
+    CREATE INDEX edits_by_versions ON edits (versions);
+    CREATE INDEX edits_capped ON edits (number) WHERE is_capped;
+
+    -- The goldens that a re-bless replaced.
+    CREATE TABLE replaced (edit_id TEXT PRIMARY KEY, content BLOB NOT NULL, originals BLOB);
+    CREATE TABLE books (id INTEGER PRIMARY KEY, content TEXT NOT NULL);
+    """,
+)
+PENDING: tuple[EditState, ...] = ("queued", "checking", "held")
+ID_IS_NEAR = "?1 IN (substr(id, 1, length(?1)), substr(id, -length(?1)))"
+_COLUMNS = "record, diff, originals, asked, played, number"
+_UPSERT = """
+    INSERT INTO edits (id, state, versions, is_capped, record, diff, originals)
+    VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT (id) DO UPDATE
+    SET state = ?2, versions = ?3, is_capped = ?4, record = ?5, diff = ?6, originals = ?7
+"""
+_STEPS_KEPT = 200
+
+
+class Purse(Struct, frozen=True):
+    day: str
+    # By cap: what is not yet spent, and what is neither spent nor reserved.
+    unspent: dict[str, int]
+    free: dict[str, int]
+
+
+class Record(Struct, frozen=True, kw_only=True):
+    edit: Edit
+    # A digest of its base and candidate, by which the same write is known again.
+    versions: str
+    # A check that is taken up after a crash keeps its number, and so is not paid for twice.
+    attempt: int = 0
+    failures: int = 0
+    # The commits before and after it, while it is in force.
+    applied: tuple[str, str] | None = None
+    # What money there was when a cap held it.
+    purse: Purse | None = None
+    # The digest of each golden that its re-bless wrote. It is empty until the re-bless is through.
+    reblessed: dict[str, str] | None = None
+
+    def noting(self, by: Actor, what: str, detail: str = "", **changes: Any) -> "Record":
+        steps = (*self.edit.steps, Step(int(time.time() * 1000), by, what, detail))[-_STEPS_KEPT:]
+        return replace(self, edit=replace(self.edit, steps=steps, **changes))
+
+    def moved(
+        self, state: EditState, why: str, by: Actor = "guard", what: str = "", **changes: Any
+    ) -> "Record":
+        changes = {"waiting_for_money": False} | changes
+        return self.noting(by, what or state, why, state=state, why=why, **changes)
+
+    def queued(self, why: str, by: Actor = "guard", what: str = "") -> "Record":
+        return replace(self.moved("queued", why, by, what), attempt=self.attempt + 1, failures=0)
+
+
+class Books(Struct, frozen=True):
+    """Written in the transaction that makes a decision, and worked off after it."""
+
+    # The approved ref is to go from the first commit to the second.
+    moving: tuple[str, str] | None = None
+    # Files that are to become the approved ones, with what each was seen to hold.
+    owed: dict[str, Blob | None] = {}
+    # Paths that are to be committed on the user's branch, and the message.
+    to_commit: tuple[tuple[str, ...], str] | None = None
+    head: Head | None = None
+    # Why the guard cannot work, for other processes to tell.
+    trouble: str = ""
+
+
+def _encode(value: Struct) -> str:
+    # The standard library's, which takes the names of files that are not UTF-8.
+    return json.dumps(msgspec.to_builtins(value))
+
+
+class Records:
+    def __init__(self, db: Database, traces: Traces) -> None:
+        self.db, self.traces = db, traces
+
+    @classmethod
+    async def open(cls, folder: Path, traces: Traces) -> Self:
+        return cls(await Database.open(folder / GUARD_FILE, GUARD_MIGRATIONS, durable=True), traces)
+
+    async def _rows(self, query: str, *values: object) -> list[Any]:
+        return await self.db.read(lambda db: db.execute(query, values).fetchall())
+
+    def _decode(self, row: Sequence[Any]) -> Record:
+        record, diff = msgspec.convert(json.loads(row[0]), Record), self.traces.unseal(row[1], row[2], str)
+        return replace(
+            record, edit=replace(record.edit, diff=diff, replays_asked=row[3], replays_played=row[4])
+        )
+
+    async def _where(self, condition: str, *values: object) -> list[Record]:
+        rows = await self._rows(f"SELECT {_COLUMNS} FROM edits WHERE {condition}", *values)
+        return list(map(self._decode, rows))
+
+    async def get(self, edit_id: str) -> Record | None:
+        return next(iter(await self._where("id = ?", edit_id.encode(errors="replace").decode())), None)
+
+    async def with_versions(self, versions: str) -> Record | None:
+        return next(iter(await self._where("versions = ? ORDER BY number DESC LIMIT 1", versions)), None)
+
+    async def in_states(self, *states: EditState) -> list[Record]:
+        """Oldest first."""
+        return await self._where(f"state IN ({', '.join('?' * len(states))}) ORDER BY number", *states)
+
+    async def to_check(self) -> list[str]:
+        query = "SELECT id FROM edits WHERE state IN ('checking', 'queued') ORDER BY state, number"
+        return [row[0] for row in await self._rows(query)]
+
+    async def waiting_for_money(self) -> dict[str, tuple[Purse, int]]:
+        """What money there was when each was held, and when that was."""
+        capped = await self._where("is_capped ORDER BY number")
+        return {r.edit.id: (r.purse, r.edit.steps[-1].at) for r in capped if r.purse}
+
+    async def named(self, given: str) -> list[str]:
+        """Up to two edits whose id starts or ends with this."""
+        return [row[0] for row in await self._rows(f"SELECT id FROM edits WHERE {ID_IS_NEAR} LIMIT 2", given)]
+
+    async def page(self, cursor: str | None, limit: int, states: Collection[EditState] = ()) -> Page[Record]:
+        if cursor and not (cursor.isascii() and cursor.isdigit() and len(cursor) < 19):
+            raise bad_request("cursor", "the next_cursor of an earlier page")
+        among = f"AND state IN ({', '.join('?' * len(states))})" if states else ""
+        query = f"SELECT {_COLUMNS} FROM edits WHERE number < ? {among} ORDER BY number DESC LIMIT ?"
+        rows = await self._rows(query, int(cursor or 2**62), *states, limit + 1)
+        return Page(list(map(self._decode, rows[:limit])), str(rows[limit - 1][-1]) if rows[limit:] else None)
+
+    async def books(self) -> Books:
+        rows = await self._rows("SELECT content FROM books")
+        return msgspec.convert(json.loads(rows[0][0]), Books) if rows else Books()
+
+    async def save(self, records: Sequence[Record] = (), books: Books | None = None) -> None:
+        """One transaction. Only under the guard's lock."""
+
+        def write(db: sqlite3.Connection) -> None:
+            for record in records:
+                edit, bare = record.edit, replace(record, edit=replace(record.edit, diff=""))
+                keys = (edit.id, edit.state, record.versions, edit.waiting_for_money)
+                db.execute(_UPSERT, (*keys, _encode(bare), *self.traces.seal(edit.diff)))
+            if books:
+                db.execute("INSERT OR REPLACE INTO books VALUES (1, ?)", (_encode(books),))
+
+        await self.db.write(write)
+
+    async def announce(self, records: Sequence[Record]) -> None:
+        for edit in (record.edit for record in records):
+            await publish(
+                self.traces.db, "edit", {"id": edit.id, "state": edit.state, "verdict_id": edit.verdict_id}
+            )
+
+    async def progress(self, edit_id: str, played: int, asked: int) -> None:
+        update = "UPDATE edits SET played = ?, asked = ? WHERE id = ?"
+        await self.db.write(lambda db: db.execute(update, (played, asked, edit_id)).rowcount)
+        await publish(self.traces.db, "progress", {"id": edit_id, "played": played, "asked": asked})
+
+    async def replaced(self, edit_id: str) -> list[Golden]:
+        rows = await self._rows("SELECT content, originals FROM replaced WHERE edit_id = ?", edit_id)
+        return self.traces.unseal(rows[0][0], rows[0][1], list[Golden]) if rows else []
+
+    async def keep_replaced(self, edit_id: str, goldens: Sequence[Golden]) -> None:
+        row = (edit_id, *self.traces.seal(list(goldens)))
+        await self.db.write(
+            lambda db: db.execute("INSERT OR REPLACE INTO replaced VALUES (?, ?, ?)", row).rowcount
+        )

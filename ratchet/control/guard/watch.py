@@ -1,0 +1,176 @@
+"""The loop beside the agent: waits for quiet, takes writes in, and keeps the checks going."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
+
+import structlog
+
+from ratchet.config.errors import UserError
+from ratchet.control.guard.core import Turn
+from ratchet.control.guard.disk import stamp_of
+from ratchet.control.guard.intake import follow_head, take_in, take_in_late
+from ratchet.control.guard.judging import Judge
+from ratchet.control.guard.locks import in_thread
+from ratchet.control.guard.opt_in import NotGuarded
+from ratchet.control.guard.policy import Stillness, has_more_money
+from ratchet.control.guard.repo import Repo
+from ratchet.skills.tree import shown
+from ratchet.store.database import StoreError
+from ratchet.wire.errors import ApiError
+
+log = structlog.get_logger()
+
+_UPKEEP_S = 30.0
+_MONEY_S = 2.0
+_RETRY_S = 5.0
+# Polling works on every mount. A large folder is polled less often, so that it takes this share of a core.
+_CPU_SHARE = 0.01
+
+
+def watch_lock(repo: Repo) -> Path:
+    """Whoever holds it runs the checks."""
+    return repo.own / "watch.lock"
+
+
+class Watcher:
+    def __init__(
+        self,
+        judge: Judge,
+        is_agent_busy: Callable[[], Awaitable[bool]],
+        max_in_flight: int,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._judge, self._guard, self._is_agent_busy = judge, judge.guard, is_agent_busy
+        self._max_in_flight, self._clock = max_in_flight, clock
+        self._still = Stillness(self._guard.policy)
+        self._looked_at = self._counted_at = -float("inf")
+        self._poll_cost = 0.0
+        self._is_waiting = False
+        self.checks: dict[str, asyncio.Task[None]] = {}
+
+    async def run(self) -> None:
+        """Ends by cancellation, or with NotGuarded once the opt-in has gone."""
+        try:
+            while True:
+                try:
+                    await self.tick()
+                    pause = max(
+                        min(self._guard.policy.quiet_s / 2, 0.5), min(self._poll_cost / _CPU_SHARE, 5)
+                    )
+                except NotGuarded:
+                    raise
+                except Exception as error:
+                    await self._report(_trouble(error))
+                    pause, self._looked_at = _RETRY_S, -float("inf")
+                await asyncio.sleep(pause)
+        finally:
+            for check in self.checks.values():
+                check.cancel()
+            await asyncio.gather(*self.checks.values(), return_exceptions=True)
+
+    async def tick(self) -> None:
+        try:
+            await self._watch_files()
+        finally:
+            await self._start_checks()
+        if self._clock() - self._counted_at >= _MONEY_S:
+            self._counted_at = self._clock()
+            await self._resume_funded()
+
+    def _stamps(self) -> object:
+        started, repo = time.thread_time(), self._guard.repo
+        heads = []
+        for name in ("HEAD", "logs/HEAD"):
+            with suppress(FileNotFoundError):
+                heads.append(stamp_of((repo.git_dir / name).stat()))
+        stamps = self._guard.disk.listing(), self._guard.aside.stamps(), heads, repo.under_way()
+        self._poll_cost = time.thread_time() - started
+        return stamps
+
+    async def _watch_files(self) -> None:
+        if self._looked_at < 0:
+            await self._look(may_take=False)
+        self._still.see(await in_thread(self._stamps), now := self._clock())
+        if self._still.is_due(now):
+            is_overdue = self._still.is_overdue(now)
+            is_busy = not is_overdue and await self._is_agent_busy()
+            if not (is_busy and self._is_waiting):
+                self._is_waiting = not await self._look(may_take=not is_busy, is_overdue=is_overdue)
+            if not self._is_waiting:
+                self._still.dealt_with(now)
+        elif now - self._looked_at >= _UPKEEP_S:
+            await self._look(may_take=False)
+
+    async def _look(self, *, may_take: bool, is_overdue: bool = False) -> bool:
+        """Whether nothing is left to take in."""
+        guard, self._looked_at = self._guard, max(self._clock(), 0)
+        async with guard.turn() as turn:
+            if await in_thread(guard.repo.under_way):
+                return False
+            await follow_head(turn)
+            writes, late = await turn.writes(), await in_thread(guard.aside.late_writes)
+            is_done = not (writes or late)
+            if (
+                may_take
+                and not is_done
+                and (is_overdue or not await in_thread(guard.disk.is_being_written, writes))
+            ):
+                for each in late:
+                    await take_in_late(turn, each)
+                await take_in(turn, writes)
+                is_done = True
+            await in_thread(guard.aside.clear, time.time())
+            unread = [
+                f"Cannot read {shown((path,))}, so it is not guarded." for path in guard.disk.unreadable
+            ]
+            await _tell(turn, " ".join([*turn.failures, *unread][:5]))
+        return is_done
+
+    async def _start_checks(self) -> None:
+        for edit_id in [edit_id for edit_id, check in self.checks.items() if check.done()]:
+            self.checks.pop(edit_id).result()
+        waiting = [edit_id for edit_id in await self._guard.records.to_check() if edit_id not in self.checks]
+        for edit_id in waiting[: self._max_in_flight - len(self.checks)]:
+            self.checks[edit_id] = asyncio.create_task(self._judge.judge(edit_id))
+
+    async def _resume_funded(self) -> None:
+        records = self._guard.records
+        if not await records.waiting_for_money():
+            return
+        purse, now = await self._judge.purse(), int(time.time() * 1000)
+
+        async def funded() -> list[str]:
+            waiting = await records.waiting_for_money()
+            return [i for i, (then, at) in waiting.items() if has_more_money(then, purse, now - at)]
+
+        if await funded():
+            async with self._guard.turn() as turn:
+                held = [await records.get(edit_id) for edit_id in await funded()]
+                await turn.decide(
+                    [r.queued("There is money again, so its check goes on.") for r in held if r]
+                )
+
+    async def _report(self, trouble: str) -> None:
+        try:
+            async with self._guard.turn() as turn:
+                await _tell(turn, trouble)
+        except NotGuarded:
+            raise
+        except Exception:
+            log.error("the guard cannot work", why=trouble)
+
+
+def _trouble(error: Exception) -> str:
+    if not isinstance(error, UserError | ApiError | StoreError | OSError):
+        log.error("the guard failed", exc_info=error)
+    return shown((str(error) or type(error).__name__,))
+
+
+async def _tell(turn: Turn, trouble: str) -> None:
+    if trouble != turn.books.trouble:
+        if trouble:
+            log.error("the guard is in trouble", why=trouble)
+        await turn.decide(trouble=trouble)

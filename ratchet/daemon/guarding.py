@@ -1,0 +1,156 @@
+"""Wires the guard to a project: its skills, its checker, its ledger and its goldens."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import structlog
+
+from ratchet.config.errors import UserError
+from ratchet.config.text import count_of
+from ratchet.control.desk import Desk
+from ratchet.control.edit import Actor
+from ratchet.control.guard.actions import Actions, Reblessed
+from ratchet.control.guard.core import Guard
+from ratchet.control.guard.desk import OperatorDesk
+from ratchet.control.guard.intake import change_scope
+from ratchet.control.guard.judging import Judge
+from ratchet.control.guard.locks import in_thread, try_lock
+from ratchet.control.guard.opt_in import NotGuarded, find_opt_in
+from ratchet.control.guard.records import Purse, Records
+from ratchet.control.guard.watch import Watcher, watch_lock
+from ratchet.control.health import Status
+from ratchet.daemon.checking import checker
+from ratchet.daemon.gating import rebless_checked
+from ratchet.daemon.services import Services
+from ratchet.gate.verdict import Checked
+from ratchet.ledger.report import today
+from ratchet.skills.source import SkillSource
+from ratchet.traces.golden_library import Library
+
+log = structlog.get_logger()
+
+_LOOK_FOR_OPT_IN_S = 2.0
+_AGENT_CALLS = """
+    SELECT EXISTS (SELECT 1 FROM reservations WHERE purpose = 'agent' AND NOT replay)
+        OR EXISTS (SELECT 1 FROM charges WHERE at >= ? AND purpose = 'agent' AND NOT replay)
+"""
+
+
+async def open_records(services: Services) -> Records:
+    async def open_file() -> Records:
+        records = await Records.open(services.settings.ratchet_data_dir, await services.traces())
+        services.push_async_callback(records.db.close)
+        return records
+
+    return await services.once("guard records", open_file)
+
+
+async def find_guard(services: Services) -> Guard | None:
+    opt_in = await in_thread(find_opt_in, services.config)
+    return Guard(opt_in, await open_records(services), services.config.file.guard) if opt_in else None
+
+
+async def open_actions(services: Services, by: Actor, verdict_id: str | None = None) -> Actions:
+    if not (guard := await find_guard(services)):
+        raise NotGuarded(SkillSource.of(services.config).root)
+    library = Library(services.config, guard.records.traces)
+    return Actions(guard, library, partial(rebless_checked, services), by, verdict_id)
+
+
+async def rebless_working(services: Services, checked: Checked, ids: Sequence[str] = ()) -> Reblessed:
+    return await rebless_checked(
+        services, checked, await in_thread(SkillSource.of(services.config).working), ids
+    )
+
+
+async def open_desk(services: Services) -> Desk:
+    records = await open_records(services)
+    return OperatorDesk(records, partial(open_actions, services), partial(rebless_working, services))
+
+
+async def purse(services: Services) -> Purse:
+    spend = await today(await services.ledger(), simulated=services.config.simulated)
+    caps = [use for use in spend.caps if use.name == "daily" or use.name.startswith("purpose:")]
+    unspent = {use.name: use.cap - use.total.settled for use in caps}
+    return Purse(spend.day.isoformat(), unspent, {use.name: use.left for use in caps})
+
+
+async def is_agent_busy(services: Services) -> bool:
+    since, ledger = int((time.time() - services.config.file.guard.quiet_s) * 1000), await services.ledger()
+    return bool(await ledger.db.read(lambda db: db.execute(_AGENT_CALLS, (since,)).fetchone()[0]))
+
+
+def judge_for(services: Services, guard: Guard) -> Judge:
+    return Judge(guard, checker(services), partial(purse, services))
+
+
+async def follow_settings(services: Services, guard: Guard) -> None:
+    async with guard.turn() as turn:
+        if (source := SkillSource.of(services.config)) != guard.source:
+            await change_scope(turn, source)
+
+
+async def guard_forever(services: Services) -> None:
+    """A second daemon on the same folder stands by until the first has gone."""
+    told = ""
+    while services.config.file.guard.mode != "off":
+        try:
+            if guard := await find_guard(services):
+                await _watch(services, guard)
+        except Exception as error:
+            if told != (told := str(error)):
+                log.warning("the guard is not running", why=told)
+        await asyncio.sleep(_LOOK_FOR_OPT_IN_S)
+    await asyncio.Event().wait()
+
+
+async def _watch(services: Services, guard: Guard) -> None:
+    with try_lock(watch_lock(guard.repo)) as is_held:
+        if is_held:
+            await follow_settings(services, guard)
+            log.info("guarding skills", folder=str(guard.repo.root), mode=guard.policy.mode)
+            limit = services.settings.ratchet_max_edits_in_flight
+            await Watcher(judge_for(services, guard), partial(is_agent_busy, services), limit).run()
+
+
+class Standing(NamedTuple):
+    folder: str
+    guarded: bool
+    mode: str
+    # Some process is watching the folder.
+    watching: bool = False
+    trouble: str | None = None
+
+
+async def standing(services: Services) -> Standing:
+    source, mode = SkillSource.of(services.config), services.config.file.guard.mode
+    if not (guard := await find_guard(services)):
+        return Standing(str(source.root), False, mode)
+    trouble = (await guard.records.books()).trouble
+    if sign := guard.repo.under_way():
+        trouble = f"It waits for a git operation to end. If none is running, remove {sign}."
+    elif source != guard.source:
+        trouble = "[skills] has changed since the opt-in. Run `ratchet init --guard`."
+    with try_lock(watch_lock(guard.repo)) as is_free:
+        return Standing(str(source.root), True, mode, not is_free, trouble or None)
+
+
+async def guard_status(services: Services) -> tuple[Status, str]:
+    try:
+        now = await standing(services)
+    except (UserError, OSError) as error:
+        return "warn", f"Cannot tell whether the skills are guarded. {error}"
+    if not now.guarded:
+        return "ok", "Not opted in, so Ratchet changes no file. `ratchet init --guard` guards the skills."
+    if now.mode == "off":
+        return "ok", "Opted in, but [guard] mode is off."
+    if now.trouble:
+        return "warn", now.trouble
+    if held := await (await open_records(services)).in_states("held"):
+        return "warn", f"{count_of(len(held), 'edit')} held. See `ratchet status`."
+    if not now.watching:
+        return "warn", f"{now.folder} is opted in, but nothing is watching it. Run `ratchet serve`."
+    return "ok", f"Watching {now.folder}, in {now.mode} mode."

@@ -1,0 +1,178 @@
+"""What the guard's commands do, with or without a daemon."""
+
+import asyncio
+import dataclasses
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+from ratchet.config.errors import UserError
+from ratchet.control.edit import Action, Edit
+from ratchet.control.guard.actions import Reblessed
+from ratchet.control.guard.core import Guard
+from ratchet.control.guard.intake import follow_head
+from ratchet.control.guard.judging import git_busy
+from ratchet.control.guard.locks import in_thread, locked, try_lock
+from ratchet.control.guard.opt_in import APPROVED, MARK, approve_as_found, repository_for, write_mark
+from ratchet.control.guard.records import ID_IS_NEAR, Books, Records
+from ratchet.control.guard.repo import LINK, Repo
+from ratchet.control.guard.watch import watch_lock
+from ratchet.daemon.gating import rebless_project
+from ratchet.daemon.guarding import (
+    find_guard,
+    follow_settings,
+    judge_for,
+    open_actions,
+    open_records,
+    rebless_working,
+)
+from ratchet.daemon.services import Services
+from ratchet.gate.history import list_verdicts, load_checked, stored_verdict
+from ratchet.skills.source import SkillSource
+from ratchet.skills.tree import shown
+from ratchet.traces.golden_library import Library
+
+_POLL_S = 0.2
+_VERDICTS_NAMED = f"SELECT id FROM verdicts WHERE {ID_IS_NEAR} LIMIT 2"
+
+
+class OptedIn(NamedTuple):
+    folder: str
+    files: int
+    made_repository: bool
+    # Merges are committed on the current branch.
+    commits: bool
+    # What they lead to is guarded only where it is a skill file itself.
+    links: list[str]
+
+
+class Named(NamedTuple):
+    edit_id: str | None
+    verdict_id: str | None = None
+
+
+async def opt_in(services: Services) -> OptedIn:
+    """Doing it again approves nothing: it only follows a change to [skills] paths."""
+    source, records = SkillSource.of(services.config), await open_records(services)
+    try:
+        repo, is_new = await in_thread(repository_for, source)
+        await _mark(
+            repo, source, records, may_commit=is_new or not (services.config.file.skills.paths or repo.prefix)
+        )
+        guard = await find_guard(services)
+        assert guard
+        await follow_settings(services, guard)
+        async with guard.turn() as turn:
+            if not await in_thread(repo.under_way):
+                await follow_head(turn)
+            links = [shown((path,)) for path, blob in turn.approved.items() if blob.mode == LINK]
+            return OptedIn(str(source.root), len(turn.approved), is_new, guard.is_dedicated, links)
+    except OSError as error:
+        raise UserError(
+            f"Cannot guard {source.root}: {error.strerror}. It must be a folder that you can write to, "
+            "on a file system with hard links or atomic renames."
+        ) from None
+
+
+async def _mark(repo: Repo, source: SkillSource, records: Records, *, may_commit: bool) -> None:
+    async with locked(repo.own / "turn.lock"):
+        if all([await in_thread(repo.resolve, repo.namespace + name) for name in (MARK, APPROVED)]):
+            return
+        if sign := repo.under_way():
+            raise git_busy(sign)
+        await in_thread(partial(approve_as_found, repo, source, may_commit=may_commit))
+        await records.save(books=Books())
+        await in_thread(write_mark, repo, source)
+
+
+async def find_named(records: Records, given: str) -> Named | None:
+    """An edit's id, a verdict's, or the start or end of just one of them."""
+    given = given.strip().encode(errors="replace").decode()
+    if len(given) < 4:
+        return None
+    query = records.traces.db.read(lambda db: db.execute(_VERDICTS_NAMED, (given,)).fetchall())
+    verdicts = [await stored_verdict(records.traces, row[0]) for row in await query]
+    found = [Named(stored.edit_id, stored.verdict.id) for stored in verdicts if stored]
+    found += [Named(edit_id) for edit_id in await records.named(given) if edit_id not in dict(found)]
+    if len(found) > 1:
+        raise UserError(f"More than one id starts or ends with {given!r}. See `ratchet status` for the ids.")
+    return found[0] if found else None
+
+
+async def choose(services: Services, given: str | None) -> tuple[str, str | None]:
+    """The edit, and the verdict if it was named by one."""
+    records = await open_records(services)
+    if given is None:
+        return await _only_candidate(records), None
+    if not (named := await find_named(records, given)):
+        raise UserError(f"There is no edit or verdict {given!r}. See `ratchet status` for the ids.")
+    if not named.edit_id:
+        raise UserError(f"{named.verdict_id} is a verdict of `ratchet check`, not of a guarded edit.")
+    return named.edit_id, named.verdict_id
+
+
+async def _only_candidate(records: Records) -> str:
+    """A rejection awaits a decision only until something else happens to the skills."""
+    latest = [record for record in (await records.page(None, 1)).items if record.edit.state == "rejected"]
+    ids = [record.edit.id for record in (*await records.in_states("held"), *latest)]
+    if len(ids) != 1:
+        count = (
+            f"{len(ids)} edits await a decision: {', '.join(ids[:5])}" if ids else "No edit awaits a decision"
+        )
+        raise UserError(f"{count}. Name one by its id, which `ratchet status` lists.")
+    return ids[0]
+
+
+async def edit_of(services: Services, edit_id: str) -> Edit:
+    record = await (await open_records(services)).get(edit_id)
+    if not record:
+        raise UserError(f"There is no record of {edit_id}. See `ratchet status` for the ids.")
+    return record.edit
+
+
+async def act(services: Services, action: Action, given: str | None) -> tuple[Edit, str]:
+    """The edit afterwards, and what could not be written."""
+    actions = await open_actions(services, "cli")
+    edit_id, verdict_id = await choose(services, given)
+    if action != "replay":
+        await getattr(dataclasses.replace(actions, verdict_id=verdict_id), action)(edit_id)
+    else:
+        # One that a crash left in the queue is taken up where it stopped.
+        if (await edit_of(services, edit_id)).state not in ("queued", "checking"):
+            await actions.replay(edit_id)
+        await _see_checked(services, actions.guard, edit_id)
+    async with actions.guard.turn() as turn:
+        return await edit_of(services, edit_id), " ".join(turn.failures)
+
+
+async def _see_checked(services: Services, guard: Guard, edit_id: str) -> None:
+    """Waits for the daemon to check it, or does so itself whenever there is none."""
+    while edit_id in await guard.records.to_check():
+        with try_lock(watch_lock(guard.repo)) as is_alone:
+            if is_alone:
+                await dataclasses.replace(judge_for(services, guard), is_alone=True).judge(edit_id)
+                continue
+        await asyncio.sleep(_POLL_S)
+
+
+async def rebless(services: Services, ids: Sequence[str]) -> tuple[Reblessed, Edit | None]:
+    """The first id may name an edit or a verdict. The others are goldens."""
+    records = await open_records(services)
+    named = None
+    if ids and not await _is_golden(services, ids[0]) and (named := await find_named(records, ids[0])):
+        ids = ids[1:]
+    elif latest := (await list_verdicts(records.traces, None, 1)).items:
+        named = Named(latest[0].edit_id, latest[0].verdict.id) if latest[0].edit_id else None
+    if named is None:
+        return await rebless_project(services, ids), None
+    if named.edit_id:
+        actions = await open_actions(services, "cli", named.verdict_id)
+        return await actions.rebless(named.edit_id, ids), await edit_of(services, named.edit_id)
+    if not (checked := await load_checked(records.traces, named.verdict_id or "")):
+        raise UserError("That check kept no replays. Run `ratchet check` with RATCHET_CAPTURE on.")
+    return await rebless_working(services, checked, ids), None
+
+
+async def _is_golden(services: Services, given: str) -> bool:
+    goldens = await Library(services.config, await services.traces()).goldens()
+    return any(golden.id.startswith(given) or golden.id.endswith(given) for golden in goldens)
