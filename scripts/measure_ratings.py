@@ -107,6 +107,9 @@ def worlds():
         yield "5 prompts, equal models", World(5, spread=0, prompt_effect=effect)
         yield "30 prompts, equal models", World(30, spread=0, prompt_effect=effect)
         yield "5 prompts, spread 400", World(5, spread=400, prompt_effect=effect)
+        yield "30 prompts, spread 400", World(30, spread=400, prompt_effect=effect)
+    for prompts in (5, 30):
+        yield f"{prompts} prompts", World(prompts, prompt_effect=400)
 
 
 def main():

@@ -46,7 +46,8 @@ def fit(table: Table, weights: Array, start: Array) -> Array:
 def information(table: Table, values: Array) -> Array:
     """What the games would tell about the parameters if each were independent, and none a tie."""
     chance = _chance(table.design @ values)
-    return (table.design.T * (table.played.sum(axis=0) * chance * (1 - chance))) @ table.design
+    weights: Array = table.played.sum(axis=0) * chance * (1 - chance)
+    return (table.design.T * weights) @ table.design
 
 
 def _chance(log_odds: Array) -> Array:
