@@ -50,7 +50,7 @@ def test_odds_of_ten_to_one_are_400_points_and_a_tie_is_half_a_win(scores):
 @pytest.mark.parametrize("effect", [0, 150])
 @pytest.mark.parametrize("prompts", [5, 30])
 def test_intervals_cover_the_truth(prompts, effect):
-    found = measure(World(prompts, prompt_effect=effect), 40)
+    found = measure(World(prompts, prompt_effect=effect), 50)
     assert 0.93 <= found.covered <= 0.99
     assert found.called > 0.15 and found.miscalled < 0.01
     if prompts == 5:
