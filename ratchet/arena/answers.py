@@ -1,25 +1,24 @@
 """One candidate's streamed answer to one prompt."""
 
 import asyncio
-import contextlib
-import time
-from collections.abc import Callable
 
-from ratchet.arena.deltas import DeltaKind, Deltas, OnDelta
+from ratchet.arena.deltas import OnDelta
+from ratchet.arena.listener import Listener
 from ratchet.arena.models import STOP_CODES, Models
 from ratchet.arena.pool import Candidate
 from ratchet.arena.records import Answer
 from ratchet.config.entries import Effort
 from ratchet.providers.router import ModelChoice
 from ratchet.providers.upstream import TIMES_SILENCE
-from ratchet.proxy.caller import Headers
 from ratchet.proxy.client import upstream_error
 from ratchet.wire.dialects import DIALECTS
 from ratchet.wire.errors import ApiError
-from ratchet.wire.jsonio import Json, as_object, loads
-from ratchet.wire.sse import EventSplitter, read_data
+from ratchet.wire.jsonio import Json, as_object
 
 SILENCE_S = 1200.0
+
+_LEAST_BUDGET = 1024
+_BUDGET_SHARES: dict[Effort | None, float] = {"low": 0.25, "high": 0.75}
 
 
 def is_rejection(error: ApiError) -> bool:
@@ -62,10 +61,26 @@ async def stream_answer(
     """
     choice = models.choice(candidate.model)
     body = answer_request(choice, candidate, prompt, effort)
+    try:
+        return await _stream(models, candidate.key, choice, body, on_delta, silence_s)
+    except ApiError as error:
+        plain = answer_request(choice, candidate, prompt)
+        budget = max(_LEAST_BUDGET, int(candidate.max_tokens * _BUDGET_SHARES.get(effort, 0.5)))
+        asked_claude = choice.dialect == "messages" and body != plain
+        if not (asked_claude and is_rejection(error) and budget < candidate.max_tokens):
+            raise
+    # Older Claude models take a budget of tokens, and no effort.
+    body = plain | {"thinking": {"type": "enabled", "budget_tokens": budget}}
+    return await _stream(models, candidate.key, choice, body, on_delta, silence_s)
+
+
+async def _stream(
+    models: Models, key: str, choice: ModelChoice, body: Json, on_delta: OnDelta | None, silence_s: float
+) -> Answer:
     timing = TIMES_SILENCE.set(True)
     try:
         async with asyncio.timeout(None) as deadline:
-            listener = _Listener(on_delta, deadline, silence_s)
+            listener = Listener(on_delta, deadline, silence_s)
             receipt = await models.pipeline.serve(DIALECTS[choice.dialect], body, models.caller, listener)
     except TimeoutError:
         message = f"The stream was silent for {silence_s:g} s. The call is charged in full."
@@ -82,7 +97,7 @@ async def stream_answer(
     if not text.strip() and not reply.truncated:
         raise ApiError(502, "upstream_empty", "The answer was empty.")
     return Answer(
-        model=candidate.key,
+        model=key,
         text=text,
         reasoning=reasoning,
         truncated=reply.truncated,
@@ -107,59 +122,3 @@ async def answer_in_two_tries(models: Models, candidate: Candidate, prompt: str,
         if error.code in STOP_CODES:
             raise
     return await attempt()
-
-
-class _Listener:
-    """The pipeline's client. Its clocks start once the money is reserved, so no queue counts as speed."""
-
-    left = False
-
-    def __init__(self, on_delta: OnDelta | None, deadline: asyncio.Timeout, silence_s: float) -> None:
-        self.status = 0
-        self.whole = b""
-        self.first_token_ms: int | None = None
-        self.deltas = Deltas(self._heard)
-        self._on_delta = on_delta
-        self._deadline = deadline
-        self._silence_s = silence_s
-        self._events: EventSplitter | None = EventSplitter()
-        self._started = time.monotonic()
-
-    def has_left(self) -> bool:
-        return False
-
-    def on_leaving(self, callback: Callable[[], None]) -> None:
-        self._started = time.monotonic()
-        self._wait_afresh()
-
-    async def start(self, status: int, headers: Headers) -> None:
-        self.status = status
-        if b"content-length" in dict(headers):
-            self._events = None
-        self._wait_afresh()
-
-    async def write(self, data: bytes, *, last: bool = False) -> None:
-        self._wait_afresh()
-        if self._events is None:
-            self.whole += data
-            return
-        for event in self._events.feed(data) + (self._events.finish() if last else []):
-            self.deltas.feed(read_data(event))
-
-    def finish(self) -> tuple[str, str]:
-        with contextlib.suppress(ValueError):
-            self.deltas.feed(as_object(loads(self.whole)))
-        return self.deltas.finish()
-
-    def elapsed_ms(self) -> int:
-        return round((time.monotonic() - self._started) * 1000)
-
-    def _heard(self, kind: DeltaKind, piece: str) -> None:
-        if self.first_token_ms is None:
-            self.first_token_ms = self.elapsed_ms()
-        if self._on_delta:
-            self._on_delta(kind, piece)
-
-    def _wait_afresh(self) -> None:
-        if not self._deadline.expired():
-            self._deadline.reschedule(asyncio.get_running_loop().time() + self._silence_s)

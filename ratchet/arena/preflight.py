@@ -1,6 +1,6 @@
 """What a tournament will call and cost, worked out before anything is spent."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -46,6 +46,21 @@ class Estimate:
     # The largest reservation that one call needs, and whose it is.
     dearest_call: tuple[int, str] = (0, "")
 
+    def add(self, models: Models, body: Json, calls: int, likely: Usage, most: Usage) -> None:
+        client, model = models.client, body["model"]
+        dialect = models.choice(model).dialect
+        self.likely += calls * client.price(dialect, model, "arena", likely)
+        self.at_limits += calls * client.price(dialect, model, "arena", most)
+        self.dearest_call = max(self.dearest_call, (client.worst_case(dialect, body, "arena"), model))
+
+
+@dataclass
+class _Ballots:
+    calls: int = 0
+    # The tokens of the answers in all of those calls.
+    likely: int = 0
+    most: int = 0
+
 
 def check_prices(models: Models, names: Iterable[str]) -> None:
     """Names every model that has no provider or no price, at once."""
@@ -61,58 +76,53 @@ def check_prices(models: Models, names: Iterable[str]) -> None:
 
 def estimate(models: Models, pool: Pool, schedule: Schedule, book: Book, *, probe: bool) -> Estimate:
     """Of the calls that are still to make."""
-    found, rules, client = Estimate(), pool.rules, models.client
-    candidates = {each.key: each for each in pool.candidates}
-
-    def add(model: str, body: Json, calls: int, likely: Usage, most: Usage) -> None:
-        dialect = models.choice(model).dialect
-        found.likely += calls * client.price(dialect, model, "arena", likely)
-        found.at_limits += calls * client.price(dialect, model, "arena", most)
-        found.dearest_call = max(found.dearest_call, (client.worst_case(dialect, body, "arena"), model))
-
-    def add_answer(candidate: Candidate, prompt: str, tokens_out: int) -> None:
-        body = answer_request(models.choice(candidate.model), candidate, prompt)
-        tokens_in, limit = _tokens(prompt) + 10, candidate.max_tokens
-        likely, most = (Usage(input=tokens_in, output=each) for each in (min(limit, tokens_out), limit))
-        add(candidate.model, body, 1, likely, most)
-
-    # By judge and prompt: the calls, and the tokens of the answers in them, likely and at most.
-    calls: Counter[tuple[str, str]] = Counter()
-    likely_in, most_in = calls.copy(), calls.copy()
-    wanted: dict[tuple[str, str], str] = {}
-    for fixture in schedule.waiting:
-        known = {key: book.answers.get((key, fixture.prompt.id)) for key in (fixture.a, fixture.b)}
-        wanted |= {(key, fixture.prompt.id): fixture.prompt.text for key in known if not known[key]}
-        if any(answer and answer.error for answer in known.values()):
+    found, candidates = Estimate(), {each.key: each for each in pool.candidates}
+    answers: set[tuple[str, str, str]] = set()
+    # By judge and prompt.
+    ballots: defaultdict[tuple[str, str], _Ballots] = defaultdict(_Ballots)
+    for round_id, prompt, *sides in schedule.waiting:
+        had = [book.answers[key, prompt.id] for key in sides if (key, prompt.id) in book.answers]
+        wanted = [candidates[key] for key in sides if (key, prompt.id) not in book.answers]
+        answers |= {(each.key, prompt.id, prompt.text) for each in wanted}
+        if any(answer.error for answer in had):
             continue
-        had = sum(_tokens(answer.text) for answer in known.values() if answer)
-        limits = [candidates[key].max_tokens for key in known if not known[key]]
-        for judge in panel_for(pool, fixture.a, fixture.b).seated:
-            unpaid = sum(ballot_key(fixture.id, judge, each) not in book.ballots for each in (False, True))
-            calls[judge, fixture.prompt.text] += unpaid
-            likely_in[judge, fixture.prompt.text] += unpaid * (
-                had + sum(min(ANSWER_TOKENS, n) for n in limits)
-            )
-            most_in[judge, fixture.prompt.text] += unpaid * (had + sum(limits))
-
-    for (key, _), text in wanted.items():
-        add_answer(candidates[key], text, ANSWER_TOKENS + _thinking(candidates[key]))
+        known = sum(_tokens(answer.text) for answer in had)
+        for judge in panel_for(pool, *sides).seated:
+            unpaid = sum(ballot_key(round_id, judge, each) not in book.ballots for each in (False, True))
+            group = ballots[judge, prompt.text]
+            group.calls += unpaid
+            group.likely += unpaid * (known + sum(min(ANSWER_TOKENS, each.max_tokens) for each in wanted))
+            group.most += unpaid * (known + sum(each.max_tokens for each in wanted))
+    for key, _, text in answers:
+        found.answers += 1
+        _add_answer(found, models, candidates[key], text, ANSWER_TOKENS + _thinking(candidates[key]))
     for candidate in pool.candidates if probe else ():
-        add_answer(as_probed(candidate), PROBE_PROMPT, 10 + _thinking(candidate) // 10)
-    for (judge, text), count in (+calls).items():
-        answers, longest = likely_in[judge, text] // count, most_in[judge, text] // count
-        body = ballot_request(
-            models.choice(judge), rules, (text, "." * answers * _BYTES_PER_TOKEN, ""), "prompt"
-        )
-        size, limit = len(dumps(body)) // _BYTES_PER_TOKEN, rules.judge_max_tokens
-        likely = Usage(input=size, output=min(BALLOT_TOKENS, limit))
-        add(judge, body, count, likely, Usage(input=size - answers + longest, output=limit))
-    found.answers, found.judge_calls, found.probes = (
-        len(wanted),
-        calls.total(),
-        len(candidates) if probe else 0,
-    )
+        found.probes += 1
+        _add_answer(found, models, as_probed(candidate), PROBE_PROMPT, 10 + _thinking(candidate) // 10)
+    for (judge, text), group in ballots.items():
+        if group.calls:
+            found.judge_calls += group.calls
+            _add_ballots(found, models, pool, judge, text, group)
     return found
+
+
+def _add_answer(found: Estimate, models: Models, candidate: Candidate, prompt: str, tokens_out: int) -> None:
+    body = answer_request(models.choice(candidate.model), candidate, prompt)
+    size, limit = _tokens(prompt) + 10, candidate.max_tokens
+    found.add(
+        models, body, 1, Usage(input=size, output=min(limit, tokens_out)), Usage(input=size, output=limit)
+    )
+
+
+def _add_ballots(
+    found: Estimate, models: Models, pool: Pool, judge: str, prompt: str, group: _Ballots
+) -> None:
+    typical, longest = group.likely // group.calls, group.most // group.calls
+    filler = "." * typical * _BYTES_PER_TOKEN
+    body = ballot_request(models.choice(judge), pool.rules, (prompt, filler, ""), "prompt")
+    size, limit = len(dumps(body)) // _BYTES_PER_TOKEN, pool.rules.judge_max_tokens
+    likely = Usage(input=size, output=min(BALLOT_TOKENS, limit))
+    found.add(models, body, group.calls, likely, Usage(input=size - typical + longest, output=limit))
 
 
 async def room_under_caps(models: Models) -> Room | None:

@@ -38,6 +38,8 @@ class Upstream:
         self.output_tokens = 20
         self.model = lambda body: text("Hello.")
         self.handler = None
+        # Answers GET requests.
+        self.pages = None
         # While this is clear, replies are held back.
         self.open = threading.Event()
         self.open.set()
@@ -65,18 +67,27 @@ class Upstream:
     async def _start(self):
         app = web.Application(client_max_size=2**27)
         app.router.add_route("POST", "/{path:.*}", self._handle)
+        app.router.add_route("GET", "/{path:.*}", self._get)
         self._runner = web.AppRunner(app, shutdown_timeout=0.1, access_log=None)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=2048).start()
         self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}/v1"
 
+    async def _get(self, request):
+        if self.pages is None:
+            raise web.HTTPMethodNotAllowed("GET", ["POST"])
+        return self.pages(request)
+
     async def _handle(self, request):
-        raw = await request.read()
-        body = json.loads(raw)
+        body = json.loads(await request.read())
         self.requests.append(body)
         self.headers.append(request.headers)
         if self.handler:
             return await self.handler(request, body)
+        return await self.answer(request, body)
+
+    async def answer(self, request, body):
+        raw = await request.read()
         limit = body.get("max_tokens") or body.get("max_completion_tokens")
         tokens_in, tokens_out = max(1, len(raw) // 4), min(self.output_tokens, limit)
         self.bill += cost(tokens_in, tokens_out)

@@ -1,0 +1,129 @@
+import asyncio
+import json
+import os
+import pty
+import signal
+import subprocess
+import threading
+from collections import Counter
+from decimal import Decimal
+
+from ratchet.arena.log import tournaments
+from tests.support.arena_stage import fairly, intercept, is_ballot, latest, refusal, set_stage, verdict
+from tests.support.commands import ratchet, ratchet_json, refused
+from tests.support.project import wait_until
+
+RUN = ("arena", "run", "--prompts", "p.jsonl", "--yes")
+# Three candidates on two prompts, and six rounds with two judges in two seatings.
+CALLS = 6 + 24
+
+
+def hold_after(upstream, count):
+    """Later calls wait for the event that is returned."""
+    release = threading.Event()
+
+    async def hold(request, body):
+        while len(upstream.requests) > count and not release.is_set():
+            await asyncio.sleep(0.01)
+
+    intercept(upstream, hold)
+    return release
+
+
+def repeats(upstream):
+    return sum(count - 1 for count in Counter(map(json.dumps, upstream.requests)).values())
+
+
+def test_after_kill_9_only_the_call_in_flight_is_made_again_and_no_two_runs_overlap(project, upstream):
+    set_stage(project, upstream, concurrency=1)
+    # The first round takes 6 calls and the second 5, so this leaves the last of its ballots in flight.
+    release = hold_after(upstream, 10)
+    process = project.start(*RUN, stderr=subprocess.DEVNULL)
+    wait_until(lambda: len(upstream.requests) == 11)
+    journal = tournaments(project.config())[0] / "journal.jsonl"
+    wait_until(lambda: journal.read_bytes().count(b"\n") == 10)
+    assert "already running" in refused(project, *RUN)
+    process.kill()
+    process.wait()
+    with journal.open("ab") as file:
+        file.write(b'{"key":["torn')
+    release.set()
+    result = ratchet_json(project, *RUN)
+    assert (result["resumed"], result["finished"], result["rounds"]["rated"]) == (True, True, 6)
+    assert result["preflight"]["answers"] + result["preflight"]["judge_calls"] == CALLS - 10
+    assert (len(upstream.requests), repeats(upstream)) == (CALLS + 1, 1)
+    assert not journal.exists()
+
+
+def test_at_a_terminal_it_asks_first_and_ctrl_c_keeps_the_calls_in_flight(project, upstream):
+    set_stage(project, upstream)
+    release, (ours, theirs), screen = hold_after(upstream, 0), pty.openpty(), bytearray()
+    project.callback(os.close, ours)
+
+    def read_until(words):
+        while words not in screen:
+            screen.extend(os.read(ours, 4096))
+
+    process = project.start(*RUN[:-1], stdin=theirs, stdout=theirs, stderr=theirs)
+    os.close(theirs)
+    read_until(b"Go ahead?")
+    assert upstream.requests == []
+    os.write(ours, b"y\n")
+    read_until(b"in flight 5")
+    process.send_signal(signal.SIGINT)
+    read_until(b"Stopping.")
+    release.set()
+    read_until(b"The same command resumes.")
+    assert (process.wait(), len(upstream.requests)) == (130, 5)
+    assert ratchet_json(project, *RUN)["finished"]
+    assert (len(upstream.requests), repeats(upstream)) == (CALLS, 0)
+
+
+def test_a_cap_stops_it_cleanly_and_the_same_command_goes_on(project, upstream):
+    set_stage(project, upstream, judge_max_tokens=1000, candidate_max_tokens=1000)
+    upstream.output_tokens = 1000
+    first = project.run(*RUN, "--max-usd", "0.2", "--json", status=3)
+    result = json.loads(first.stdout)
+    assert (result["finished"], result["stopped_by"]) == (False, "budget_exceeded")
+    assert "this command's --max-usd" in first.stderr
+    assert 0 < upstream.bill == Decimal(result["spent_usd"]) <= Decimal("0.2")
+    assert ratchet_json(project, *RUN, "--max-usd", "0.2")["rounds"]["rated"] == 6
+    assert (len(upstream.requests), repeats(upstream)) == (CALLS, 0)
+    assert not any(vote.error for each in latest(project)[1] for vote in each.votes)
+
+
+def test_no_credit_voids_nothing_and_only_the_same_tournament_is_resumed(project, upstream):
+    async def broke(request, body):
+        return refusal(402, "Out of credit.")
+
+    set_stage(project, upstream)
+    intercept(upstream, broke)
+    assert "Out of credit." in ratchet(project, *RUN, status=3).stderr
+    assert latest(project)[1] == []
+    upstream.handler = None
+    assert not ratchet_json(project, *RUN, "--max-rounds", 1)["resumed"]
+    assert not ratchet_json(project, *RUN, RATCHET_UPSTREAM="sim")["resumed"]
+    assert ratchet_json(project, *RUN)["resumed"]
+    assert not ratchet_json(project, *RUN)["resumed"]
+
+
+def test_spare_rounds_and_a_rejudging_resume_too(project, upstream):
+    set_stage(project, upstream, prompts=4, max_rounds=1, judge_max_tokens=1000, concurrency=1)
+    upstream.output_tokens = 1000
+    upstream.model = lambda body: verdict("A") if is_ballot(body) else fairly(body)
+    ratchet(project, *RUN, "--max-usd", "0.25", status=3)
+    assert ratchet_json(project, *RUN)["rounds"]["total"] == 6
+    rejudge = ("arena", "rejudge", "--judge", "j3", "--yes")
+    ratchet(project, *rejudge, "--max-usd", "0.06", status=3)
+    assert ratchet_json(project, *rejudge)["resumed"]
+    assert (len(upstream.requests), repeats(upstream)) == (CALLS + 12, 0)
+
+
+def test_a_rate_limit_is_waited_out(project, upstream, monkeypatch):
+    async def busy(request, body):
+        return refusal(429) if len(upstream.requests) <= 3 else None
+
+    monkeypatch.setattr("ratchet.arena.models.PAUSES_S", (0, 0, 0))
+    set_stage(project, upstream, prompts=1)
+    intercept(upstream, busy)
+    assert ratchet_json(project, *RUN)["rounds"]["rated"] == 3
