@@ -118,4 +118,7 @@ def _side(entry: Entry, other: Entry, place: int, quotes: Sequence[str]) -> Side
     text = marked(entry.text, other.text) if entry.kind == "assistant" else brief(entry.text, other.text)
     said = " ".join(" ".join([entry.text, *dict(entry.arguments).values()]).split()) if quotes else ""
     quoted = any(" ".join(quote.split()) in said for quote in quotes if quote.strip())
-    return Side(entry, text, arguments, brief(entry.result or "", other.result or ""), quoted)
+    # Another call has another result as a matter of course.
+    result = entry.result or ""
+    against = other.result or "" if _wording(entry) == _wording(other) else result
+    return Side(entry, text, arguments, brief(result, against), quoted)

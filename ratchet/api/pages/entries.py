@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import msgspec
+
 from ratchet.compare.canonical import MAX_DEPTH
 from ratchet.wire.conversation import Message, ToolCall
 from ratchet.wire.jsonio import dumps_text, is_deeper_than
@@ -38,7 +40,7 @@ def entries_of(messages: Sequence[Message]) -> list[Entry]:
         if message.role == "tool":
             if calls := waiting.get(message.tool_call_id):
                 answered = calls.pop(0)
-                answered.result, answered.failed = text, message.is_error
+                answered.result, answered.failed = _spaced(text), message.is_error
             else:
                 entries.append(Entry("result", number, text, failed=message.is_error))
             continue
@@ -52,6 +54,16 @@ def entries_of(messages: Sequence[Message]) -> list[Entry]:
             entries.append(Entry("call", number, call.name, _arguments(call)))
             waiting.setdefault(call.id, []).append(entries[-1])
     return entries
+
+
+def _spaced(result: str) -> str:
+    """Compact JSON gets spaces between its items, to read and to wrap at. Its values are not touched."""
+    if not result.startswith(("{", "[")) or "\n" in result.rstrip():
+        return result
+    try:
+        return msgspec.json.format(result, indent=0)
+    except (ValueError, RecursionError):
+        return result
 
 
 def _arguments(call: ToolCall) -> tuple[tuple[str, str], ...]:

@@ -9,7 +9,7 @@ from ratchet.skills.alignment import changed_stretches, differing_middle
 _WORD = re.compile(r"\d+(?:[.,]\d+)+|\w+|\s+|.", re.DOTALL)
 _MOST_CHARS = 200_000
 _MOST_WORDS = 2_000
-_CONTEXT_CHARS = 160
+_CONTEXT_CHARS = 48
 
 
 class Piece(NamedTuple):
@@ -22,7 +22,10 @@ Pieces = tuple[Piece, ...]
 
 
 def changed_words(old: str, new: str) -> tuple[Pieces, Pieces]:
-    """Each side's pieces join up to its text. Past the limits, more is marked than really changed."""
+    """Each side's pieces join up to its text, with an empty one where only the other side has words.
+
+    Past the limits, more is marked than really changed.
+    """
     if old == new:
         return _joined([Piece(old)]), _joined([Piece(new)])
     if len(old) + len(new) > _MOST_CHARS:
@@ -41,8 +44,11 @@ def around_changes(pieces: Pieces) -> Pieces:
         if piece.kind != "same" or len(piece.text) <= 3 * _CONTEXT_CHARS:
             kept.append(piece)
             continue
-        start = _CONTEXT_CHARS if number else 0
-        end = len(piece.text) - (_CONTEXT_CHARS if number < len(pieces) - 1 else 0)
+        # At a space, where there is one near.
+        first, last = _CONTEXT_CHARS, len(piece.text) - _CONTEXT_CHARS
+        start = max(piece.text.rfind(" ", 0, first), first // 2) if number else 0
+        end = piece.text.find(" ", last, last + first // 2) + 1 or last
+        end = end if number < len(pieces) - 1 else len(piece.text)
         kept += [Piece(piece.text[:start]), Piece(piece.text[start:end], "gap"), Piece(piece.text[end:])]
     return _joined(kept)
 
@@ -67,6 +73,6 @@ def _joined(pieces: list[Piece]) -> Pieces:
     for piece in pieces:
         if joined and joined[-1].kind == piece.kind:
             joined[-1] = Piece(joined[-1].text + piece.text, piece.kind)
-        elif piece.text:
+        elif piece.text or piece.kind == "changed":
             joined.append(piece)
     return tuple(joined)

@@ -7,7 +7,7 @@ TEXT = st.text("ab 1.\n<", max_size=40)
 
 
 def changed(pieces):
-    return [piece.text for piece in pieces if piece.kind == "changed"]
+    return [piece.text for piece in pieces if piece.kind == "changed" and piece.text]
 
 
 def test_only_the_words_that_differ_are_marked():
