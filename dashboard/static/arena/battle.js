@@ -9,7 +9,7 @@ const BATTLES = "/api/v1/arena/battles";
 const REFRESH_MS = 1000;
 const ORDER = { answering: 0, ready: 1, decided: 2, void: 2 };
 const form = byId("ask");
-let battle, stream, timer, judging;
+let battle, stream, timer, judging, lost;
 
 function show(next) {
   const same = next.id === battle?.id;
@@ -67,29 +67,38 @@ async function refresh() {
   try {
     const fresh = await call(`${BATTLES}/${id}`);
     if (id !== battle.id) return;
-    if (byId("poll-error").dataset.passing || fresh.poll?.voters !== battle.poll?.voters) complain("poll-error");
+    if (lost) quiet();
+    if (fresh.poll?.voters !== battle.poll?.voters) say(byId("poll-error"), "");
     show(fresh);
   } catch (error) {
-    complain("poll-error", error, true);
+    if (id !== battle.id) return;
+    complain(error);
+    lost = true;
+    if (error.status === 404) return;
   }
   keepFresh();
 }
 
-function complain(id, error, passing = false) {
-  say(byId(id), error?.message);
-  byId(id).dataset.passing = passing ? "yes" : "";
+// Inside the poll's panel when it is up, since that may fill the screen.
+function complain(error) {
+  say(byId(byId("poll").hidden ? "battle-error" : "poll-error"), error.message);
+}
+
+function quiet() {
+  lost = false;
+  for (const id of ["poll-error", "battle-error"]) say(byId(id), "");
 }
 
 async function act(path, body = {}) {
   const { id } = battle;
-  for (const place of ["poll-error", "battle-error"]) complain(place);
+  quiet();
   try {
     const result = await call(`${BATTLES}/${id}/${path}`, body);
     if (id === battle.id) show(result);
   } catch (error) {
     if (id !== battle.id) return;
     await refresh();
-    complain(path === "poll/close" && !byId("poll").hidden ? "poll-error" : "battle-error", error);
+    complain(error);
   }
 }
 
@@ -116,14 +125,15 @@ form?.addEventListener("submit", async (event) => {
   const button = form.querySelector("button");
   if (button.ariaDisabled) return;
   button.ariaDisabled = "true";
-  for (const place of ["ask-error", "poll-error", "battle-error"]) complain(place);
+  say(byId("ask-error"), "");
+  quiet();
   try {
     const started = await call(BATTLES, Object.fromEntries(new FormData(form)));
     history.replaceState(null, "", `/arena?battle=${started.id}`);
     show(started);
     byId("battle").scrollIntoView({ block: "nearest" });
   } catch (error) {
-    complain("ask-error", error);
+    say(byId("ask-error"), error.message);
   }
   button.ariaDisabled = null;
 });
@@ -135,6 +145,6 @@ const named = new URLSearchParams(location.search).get("battle");
 try {
   if (named) show(await call(`${BATTLES}/${encodeURIComponent(named)}`));
 } catch (error) {
-  if (form) complain("ask-error", error);
+  if (form) say(byId("ask-error"), error.message);
 }
 if (!battle) refreshBoard();

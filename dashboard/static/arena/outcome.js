@@ -14,7 +14,7 @@ function juror({ judge, choice, reason, error }) {
 function wordsFor({ state, vote, answers, poll, prompt }) {
   if (state === "void") {
     return answers.some((answer) => answer.error?.code === "budget_exceeded")
-      ? ["bad", "A spending cap stopped this battle", "Raise the cap as the message above says, or wait until it resets. Then start again."]
+      ? ["bad", "A spending cap stopped this battle", "Lift the cap with the ratchet cap raise command above, or wait until it resets. Then start again."]
       : ["bad", "This battle is void", "A model gave no answer, so there is nothing to vote on. Start another."];
   }
   if (vote) {

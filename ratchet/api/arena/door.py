@@ -3,6 +3,8 @@
 import hmac
 from weakref import WeakKeyDictionary
 
+import structlog
+
 from ratchet.api.app import SESSION_COOKIE
 from ratchet.api.limits import RateLimit
 from ratchet.api.replies import RefusalError, rate_limited
@@ -10,7 +12,11 @@ from ratchet.api.route import Visit
 from ratchet.api.site import Site, site_of
 from ratchet.arena.battle.codes import LENGTH, read_code
 from ratchet.arena.battle.polls import Poll, expired, no_such_poll
+from ratchet.config.errors import UserError
+from ratchet.store.database import StoreError
 from ratchet.wire.errors import ApiError
+
+log = structlog.get_logger()
 
 TICKET_COOKIE = "ratchet_poll"
 VOTES_A_MINUTE = 300
@@ -53,7 +59,12 @@ async def enter(visit: Visit, typed: str) -> Poll:
     if (code := read_code(typed)) is None:
         message = f"A code is {LENGTH} letters and digits, with no 0, O, 1, I or L. Check it and try again."
         raise ApiError(404, "poll_not_found", message)
-    poll = await (await visit.backend.battles()).polls.find(code, visit.session)
+    try:
+        poll = await (await visit.backend.battles()).polls.find(code, visit.session)
+    except (UserError, StoreError) as error:
+        # These are written for the operator, and name the host's files.
+        log.warning("a phone could not be served", cause=error)
+        raise ApiError(503, "unavailable", "Voting is unavailable just now. Tell the presenter.") from None
     # No await from here on, so guesses that are sent all at once are counted one by one.
     if not (poll and _holds_ticket(visit, poll)):
         _admit_guess(visit, wrong=poll is None)

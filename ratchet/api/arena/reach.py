@@ -31,13 +31,13 @@ def reach_warning(public_url: str, bound_host: str, bound_port: int) -> str | No
         return (
             f"Phones cannot reach {public_url}: that address works only on this computer. Set "
             f"RATCHET_PUBLIC_URL to a tunnel's URL, or to http://<this computer's LAN address>:{bound_port} "
-            "with RATCHET_DASHBOARD_HOST=0.0.0.0 and RATCHET_OPERATOR_TOKEN. Then restart ratchet serve; "
+            "with RATCHET_DASHBOARD_HOST=0.0.0.0. Then restart ratchet serve; "
             "this battle is kept."
         )
     if _is_on_lan(host) and _is_loopback(bound_host):
         return (
             f"Phones cannot reach {public_url} unless a reverse proxy answers there: the dashboard "
-            f"listens only on {bound_host}. Set RATCHET_DASHBOARD_HOST=0.0.0.0 and RATCHET_OPERATOR_TOKEN. "
+            f"listens only on {bound_host}. Set RATCHET_DASHBOARD_HOST=0.0.0.0. "
             "Then restart ratchet serve; this battle is kept."
         )
     return None

@@ -1,6 +1,7 @@
 """Starts battles and takes the vote on each. Calls run in tasks of their own, so a browser may leave."""
 
 import asyncio
+import contextlib
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from random import SystemRandom
@@ -101,7 +102,9 @@ class Battles:
         if live := self._live.get(battle_id):
             async for change in live.watch():
                 yield change
-        yield await self.get(battle_id)
+        # It may have been purged meanwhile.
+        with contextlib.suppress(ApiError):
+            yield await self.get(battle_id)
 
     async def vote(self, battle_id: str, winner: Choice) -> None:
         await self._ready(battle_id)

@@ -17,6 +17,12 @@ async def ask_jury(
     models: Models, pool: Pool, battle: Battle, content: Content
 ) -> tuple[Choice, tuple[Vote, ...]]:
     """Its errors name no judge, since who sat and who stood down would tell who the contestants are."""
+    if models.simulated != battle.simulated:
+        message = (
+            "RATCHET_UPSTREAM has changed since this battle, and simulated models are kept apart from real "
+            "ones. Vote by hand, or start another."
+        )
+        raise ApiError(422, "upstream_changed", message)
     a, b = (
         Answer(model=side.model, text=words.text, truncated=side.truncated)
         for side, words in zip(battle.sides, content.words, strict=True)
@@ -45,7 +51,7 @@ def _undecided() -> ApiError:
 
 def _stopped(error: ApiError) -> ApiError:
     if error.code == "budget_exceeded":
-        cause = "a spending cap is reached. See the Costs page, and raise it with `ratchet cap`"
+        cause = "a spending cap is reached. See the Costs page, and lift it with `ratchet cap raise`"
     else:
         cause = "Ratchet could not reserve the money just now. Try again"
     message = f"The jury did not finish: {cause}. A vote by hand or by the audience costs nothing."

@@ -1,0 +1,72 @@
+import json
+import time
+
+from ratchet.daemon.battling import purge_battles
+from tests.support.api import open_api
+from tests.support.battles import BATTLES, MODELS, answered, code_of, polled
+
+EMAIL, CARD = "maria.lopez@realmail.test", "4111 1111 1111 1111"
+KEY = "sk-" + "Ab3dE6gH9" * 4
+
+
+def on_disk(project):
+    return b"".join(path.read_bytes() for path in project.data.iterdir() if path.is_file()).decode("latin-1")
+
+
+async def test_personal_data_reaches_neither_disk_nor_phones_nor_the_export(project, api, contest):
+    contest.answers[MODELS[0]] = f"Write to {EMAIL} with {KEY} today"
+    path, code = await polled(api, f"Charge {CARD} and tell {EMAIL}")
+    assert CARD in contest.upstream.requests[0]["messages"][0]["content"]
+    page = (await api.get(f"/vote/{code}")).text
+    presenter = (await api.post(f"{path}/vote", json={"winner": "A"})).text
+    assert EMAIL in presenter and CARD in presenter and KEY not in presenter
+    for shown in (page, (await api.get("/api/v1/arena/export")).text, on_disk(project)):
+        assert "and tell anon-" in shown and not [each for each in (EMAIL, CARD, KEY) if each in shown]
+
+
+async def test_a_purge_removes_the_words_and_keeps_the_leaderboard(project, api, clock):
+    decided, old_code = await polled(api, "An old secret")
+    await api.post(f"{decided}/vote", json={"winner": "B"})
+    undecided = await answered(api, "Another old secret")
+    clock.now += 100
+    recent = await answered(api, "A new question")
+    board = (await api.get("/api/v1/arena/leaderboard")).json()
+    assert [await purge_battles(api.services, clock.now - 50) for _ in range(2)] == [2, 0]
+    assert "old secret" not in on_disk(project)
+    assert (await api.get("/api/v1/arena/leaderboard")).json() == board
+    assert [(await api.get(each)).json().get("prompt") for each in (decided, recent)] == [
+        None,
+        "A new question",
+    ]
+    assert [(await api.get(each)).status_code for each in (undecided, f"/vote/{old_code}")] == [404, 404]
+    assert json.loads((await api.get("/api/v1/arena/export")).text)["vote"]["winner"] == "B"
+
+
+async def test_a_purge_makes_no_file(project):
+    async with project.services() as services:
+        assert await purge_battles(services, time.time()) == 0
+    assert not (project.data / "arena.db").exists()
+
+
+async def test_with_capture_off_no_word_is_stored(project, contest):
+    async with open_api(project, RATCHET_CAPTURE="off") as api:
+        judged, code = await polled(api, "A private question")
+        assert "A private question" in (await api.get(f"/vote/{code}")).text
+        assert (await api.post(f"{judged}/jury")).json()["vote"]["jury"][0]["reason"] == "It is right."
+        left = await answered(api)
+        assert not [
+            each for each in ("private question", "scatters", "It is right") if each in on_disk(project)
+        ]
+    async with open_api(project, RATCHET_CAPTURE="off") as api:
+        assert code_of(await api.post(f"{left}/poll")) == (410, "battle_purged")
+        assert [each["state"] for each in (await api.get(BATTLES)).json()["items"]] == ["ready", "decided"]
+
+
+async def test_a_lost_key_is_the_operators_to_read(project, contest):
+    async with open_api(project) as api:
+        _, code = await polled(api)
+    project.config().pii_key_file.unlink()
+    async with open_api(project) as api:
+        assert "pii.key" in (await api.get("/arena")).text
+        page = await api.get(f"/vote/{code}")
+    assert page.status_code == 503 and "pii.key" not in page.text
