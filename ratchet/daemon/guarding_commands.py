@@ -13,8 +13,8 @@ from ratchet.control.guard.core import Guard
 from ratchet.control.guard.intake import follow_head
 from ratchet.control.guard.judging import git_busy
 from ratchet.control.guard.locks import in_thread, locked, try_lock
-from ratchet.control.guard.opt_in import APPROVED, MARK, approve_as_found, repository_for, write_mark
-from ratchet.control.guard.records import ID_IS_NEAR, Books, Records
+from ratchet.control.guard.opt_in import APPROVED, MARK, approve_as_found, repository_for
+from ratchet.control.guard.records import ID_IS_NEAR, Records
 from ratchet.control.guard.repo import LINK, Repo
 from ratchet.control.guard.watch import watch_lock
 from ratchet.daemon.gating import rebless_project
@@ -53,12 +53,10 @@ class Named(NamedTuple):
 
 async def opt_in(services: Services) -> OptedIn:
     """Doing it again approves nothing: it only follows a change to [skills] paths."""
-    source, records = SkillSource.of(services.config), await open_records(services)
+    source = SkillSource.of(services.config)
     try:
         repo, is_new = await in_thread(repository_for, source)
-        await _mark(
-            repo, source, records, may_commit=is_new or not (services.config.file.skills.paths or repo.prefix)
-        )
+        await _mark(repo, source, may_commit=is_new or not (services.config.file.skills.paths or repo.prefix))
         guard = await find_guard(services)
         assert guard
         await follow_settings(services, guard)
@@ -74,15 +72,13 @@ async def opt_in(services: Services) -> OptedIn:
         ) from None
 
 
-async def _mark(repo: Repo, source: SkillSource, records: Records, *, may_commit: bool) -> None:
+async def _mark(repo: Repo, source: SkillSource, *, may_commit: bool) -> None:
     async with locked(repo.own / "turn.lock"):
         if all([await in_thread(repo.resolve, repo.namespace + name) for name in (MARK, APPROVED)]):
             return
         if sign := repo.under_way():
             raise git_busy(sign)
         await in_thread(partial(approve_as_found, repo, source, may_commit=may_commit))
-        await records.save(books=Books())
-        await in_thread(write_mark, repo, source)
 
 
 async def find_named(records: Records, given: str) -> Named | None:

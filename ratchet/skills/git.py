@@ -93,7 +93,9 @@ class Repository:
 
     def commits_touching(self, pathspecs: Sequence[str], limit: int) -> list[str]:
         head = self.commit("HEAD")
-        return [head, *self._ask("rev-list", f"--max-count={limit}", head, "--", *pathspecs).split()]
+        # A version that the guard approved was in force, whether or not anybody committed it.
+        tips = (head, "--glob=refs/ratchet/*approved")
+        return [head, *self._ask("rev-list", f"--max-count={limit}", *tips, "--", *pathspecs).split()]
 
     def _find(self, ref: str) -> str | None:
         if "\0" in ref or ref.startswith(("-", "^")):

@@ -60,7 +60,7 @@ class Actions:
                 *[await guard.version(c) for c in (record.edit.base, record.edit.candidate)]
             )
             if action != "replay" and not touched.keys().isdisjoint(writes := await turn.writes()):
-                await take_in(turn, writes)
+                await take_in(turn, writes, touching=touched)
             record = await guard.records.get(edit_id) or record
             if self.verdict_id not in (None, record.edit.verdict_id):
                 message = f"That is not the latest word on {edit_id}. See `ratchet status {edit_id}`."

@@ -19,9 +19,9 @@ from ratchet.control.guard.aside import Aside
 from ratchet.control.guard.branch import commit_paths
 from ratchet.control.guard.disk import Disk, covers
 from ratchet.control.guard.locks import in_thread, locked
-from ratchet.control.guard.opt_in import APPROVED, NotGuarded, OptIn, read_mark
+from ratchet.control.guard.opt_in import APPROVED, Mark, NotGuarded, OptIn, read_mark
 from ratchet.control.guard.placing import Placer
-from ratchet.control.guard.records import Books, Record, Records
+from ratchet.control.guard.records import PENDING, Books, Record, Records
 from ratchet.control.guard.repo import Blob, Changes, Version, changes_between
 from ratchet.control.guard.versions import Conflict, describe, rebased
 from ratchet.skills.source import SkillSource
@@ -54,14 +54,33 @@ class Guard:
     async def turn(self) -> AsyncIterator["Turn"]:
         """The right to change things, with whatever a crash left undone made good."""
         async with locked(self.repo.own / "turn.lock"):
-            if (source := await in_thread(read_mark, self.repo, self.source)) is None:
-                raise NotGuarded(self.repo.root)
-            if source != self.source:
-                self.use(source)
-            await in_thread(self.aside.recover)
-            turn = Turn(self, await self.records.books())
+            mark, commit = await in_thread(self._open)
+            turn = Turn(self, await self.records.books(), commit)
+            if turn.books.opt_in != mark.id:
+                turn.books = Books(opt_in=mark.id)
+                await turn.decide(await self._strays())
             await turn.work_off()
             yield turn
+
+    def _open(self) -> tuple[Mark, str]:
+        repo = self.repo
+        if (mark := read_mark(repo, self.source)) is None:
+            raise NotGuarded(repo.root)
+        if mark.source != self.source:
+            self.use(mark.source)
+        if not (commit := repo.resolve(repo.namespace + APPROVED)):
+            raise UserError(
+                f"{repo.namespace}{APPROVED} is gone from {repo.root}. Run `ratchet init --guard`."
+            )
+        self.aside.recover()
+        return mark, commit
+
+    async def _strays(self) -> list[Record]:
+        return [
+            record.moved("superseded", "It was written in another repository than the one now guarded.")
+            for record in await self.records.in_states(*PENDING, "rejected")
+            if not await in_thread(self.repo.resolve, f"{self.repo.namespace}edits/{record.edit.id}")
+        ]
 
     async def version(self, commit: str) -> Version:
         return await in_thread(self.repo.version, commit)
@@ -96,11 +115,10 @@ class Guard:
 
 
 class Turn:
-    commit: str
     approved: Version
 
-    def __init__(self, guard: Guard, books: Books) -> None:
-        self.guard, self.books = guard, books
+    def __init__(self, guard: Guard, books: Books, commit: str) -> None:
+        self.guard, self.books, self.commit = guard, books, commit
         # What could not be put on disk or on the branch. Each later turn tries again.
         self.failures: list[str] = []
 
@@ -137,11 +155,7 @@ class Turn:
             await self.guard.records.save(books=books)
 
     def _work_off(self, books: Books) -> Books:
-        repo = self.guard.repo
-        if not (commit := repo.resolve(repo.namespace + APPROVED)):
-            raise UserError(
-                f"{repo.namespace}{APPROVED} is gone from {repo.root}. Run `ratchet init --guard`."
-            )
+        repo, commit = self.guard.repo, self.commit
         if books.moving and commit == books.moving[0]:
             repo.point(APPROVED, commit := books.moving[1])
         self.commit, self.approved, books = commit, repo.version(commit), replace(books, moving=None)

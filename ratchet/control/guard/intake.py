@@ -10,7 +10,7 @@ from ratchet.control.guard.branch import as_checked_out, follow, is_same
 from ratchet.control.guard.core import Guard, Turn, digest_of
 from ratchet.control.guard.disk import covers
 from ratchet.control.guard.locks import in_thread
-from ratchet.control.guard.opt_in import write_mark
+from ratchet.control.guard.opt_in import Mark, write_mark
 from ratchet.control.guard.records import PENDING, Record
 from ratchet.control.guard.repo import Changes, Version, changed, changes_between, overlaid
 from ratchet.control.guard.versions import Conflict, split
@@ -47,7 +47,7 @@ async def follow_head(turn: Turn) -> None:
         await turn.decide(head=head)
 
 
-async def take_in(turn: Turn, paths: Collection[str]) -> None:
+async def take_in(turn: Turn, paths: Collection[str], touching: Collection[str] = ()) -> None:
     """Every byte is in a ref, and every edit on record, before the first file is put back."""
     guard = turn.guard
     writes = turn.writes_in(await in_thread(guard.disk.store, paths), paths)
@@ -55,13 +55,16 @@ async def take_in(turn: Turn, paths: Collection[str]) -> None:
         return
     written = overlaid(turn.approved, writes)
     parts = await in_thread(split, guard.repo, guard.source, turn.approved, written)
-    if guard.policy.mode == "observe":
+    parts = [part for part in parts if not touching or not part.keys().isdisjoint(touching)]
+    if guard.policy.mode != "enforce":
         await _observe(turn, parts)
         return
     decided: dict[str, Record] = {}
+    owed = dict(turn.books.owed)
     for part in parts:
+        owed.update(part)
         await _propose(guard, turn.commit, changed(turn.approved, part), decided)
-    await turn.decide(list(decided.values()), owed=turn.books.owed | changes_between(turn.approved, written))
+    await turn.decide(list(decided.values()), owed=owed)
 
 
 async def _observe(turn: Turn, parts: Collection[Changes]) -> None:
@@ -138,4 +141,4 @@ async def change_scope(turn: Turn, source: SkillSource) -> None:
         await turn.advance(
             await turn.next_commit(version, "Follow a change to [skills] paths"), [], owed=owed
         )
-    await in_thread(write_mark, guard.repo, source)
+    await in_thread(write_mark, guard.repo, Mark(source, turn.books.opt_in))

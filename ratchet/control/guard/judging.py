@@ -132,10 +132,10 @@ class Judge:
             counts[:] = played, asked
 
         async def tell() -> None:
-            if counts != told:
-                told[:] = counts
+            if (now := list(counts)) != told:
                 with contextlib.suppress(StoreError):
-                    await self.guard.records.progress(record.edit.id, told[0], told[1])
+                    await self.guard.records.progress(record.edit.id, now[0], now[1])
+                told[:] = now
 
         async def keep_telling() -> None:
             while True:
@@ -176,7 +176,7 @@ class Judge:
                 touched = changes_between(turn.approved, await guard.version(record.edit.candidate))
                 if not touched.keys().isdisjoint(writes := await turn.writes()):
                     if self.is_alone:
-                        await take_in(turn, writes)
+                        await take_in(turn, writes, touching=touched)
                     raise Disturbed
                 await merge(turn, record)
             else:

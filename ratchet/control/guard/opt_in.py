@@ -1,7 +1,8 @@
 """The opt-in: a ref in the skills' own repository, which no clone or push carries along."""
 
 import json
-from dataclasses import replace
+import secrets
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +24,12 @@ class NotGuarded(ApiError):
         super().__init__(409, "not_guarded", f"{root} is not guarded. `ratchet init --guard` opts it in.")
 
 
+class Mark(NamedTuple):
+    source: SkillSource
+    # New with each opt-in, so that a record made for another repository is not taken for this one's.
+    id: str
+
+
 class OptIn(NamedTuple):
     repo: Repo
     # As it was opted in, so that processes with different settings agree on what is guarded.
@@ -34,25 +41,30 @@ class OptIn(NamedTuple):
 def find_opt_in(config: Config) -> OptIn | None:
     source = SkillSource.of(config)
     repo = Repo.around(source.root) if _has_git(source.root) else None
-    scope = read_mark(repo, source) if repo else None
-    return OptIn(repo, scope, not (config.file.skills.paths or repo.prefix)) if repo and scope else None
+    mark = read_mark(repo, source) if repo else None
+    return OptIn(repo, mark.source, not (config.file.skills.paths or repo.prefix)) if repo and mark else None
 
 
-def read_mark(repo: Repo, source: SkillSource) -> SkillSource | None:
-    if not (mark := repo.resolve(repo.namespace + MARK)):
-        return None
-    terms = json.loads(repo.read(mark))
+def read_mark(repo: Repo, source: SkillSource) -> Mark | None:
+    blob_id = repo.resolve(repo.namespace + MARK)
+    return _mark_in(repo, blob_id, source.root) if blob_id else None
+
+
+@lru_cache(maxsize=4)
+def _mark_in(repo: Repo, blob_id: str, root: Path) -> Mark:
+    terms = json.loads(repo.read(blob_id))
     if terms["format"] > _FORMAT:
         raise UserError(f"{repo.root} was opted in by a newer Ratchet. Upgrade Ratchet. Nothing was changed.")
-    return replace(source, patterns=tuple(terms["paths"]), excluded=frozenset(terms["excluded"]))
+    return Mark(SkillSource(root, tuple(terms["paths"]), frozenset(terms["excluded"])), terms["id"])
 
 
 def _has_git(root: Path) -> bool:
     return any((folder / ".git").exists() for folder in (root.resolve(), *root.resolve().parents))
 
 
-def write_mark(repo: Repo, source: SkillSource) -> None:
-    terms = {"format": _FORMAT, "paths": source.patterns, "excluded": sorted(source.excluded)}
+def write_mark(repo: Repo, mark: Mark) -> None:
+    scope = {"paths": mark.source.patterns, "excluded": sorted(mark.source.excluded)}
+    terms = {"format": _FORMAT, "id": mark.id, **scope}
     repo.point(MARK, repo.store(json.dumps(terms).encode()))
 
 
@@ -80,3 +92,4 @@ def approve_as_found(repo: Repo, source: SkillSource, *, may_commit: bool) -> No
         commit_paths(repo, version, version, "Add skills")
     earlier = repo.resolve(repo.namespace + APPROVED)
     repo.point(APPROVED, repo.commit(version, filter(None, [earlier]), "Approve the skills as they are"))
+    write_mark(repo, Mark(source, secrets.token_hex(8)))

@@ -87,6 +87,8 @@ class Record(Struct, frozen=True, kw_only=True):
 class Books(Struct, frozen=True):
     """Written in the transaction that makes a decision, and worked off after it."""
 
+    # The id of the opt-in that these books are for.
+    opt_in: str = ""
     # The approved ref is to go from the first commit to the second.
     moving: tuple[str, str] | None = None
     # Files that are to become the approved ones, with what each was seen to hold.

@@ -81,19 +81,26 @@ class Watcher:
             await self._resume_funded()
 
     def _stamps(self) -> object:
+        """None while git is at work."""
         started, repo = time.thread_time(), self._guard.repo
+        if repo.under_way():
+            return None
         heads = []
         for name in ("HEAD", "logs/HEAD"):
             with suppress(FileNotFoundError):
                 heads.append(stamp_of((repo.git_dir / name).stat()))
-        stamps = self._guard.disk.listing(), self._guard.aside.stamps(), heads, repo.under_way()
+        stamps = self._guard.disk.listing(), self._guard.aside.stamps(), heads
         self._poll_cost = time.thread_time() - started
         return stamps
 
     async def _watch_files(self) -> None:
         if self._looked_at < 0:
             await self._look(may_take=False)
-        self._still.see(await in_thread(self._stamps), now := self._clock())
+        if (stamps := await in_thread(self._stamps)) is None:
+            # The wait starts afresh afterwards, since git writes the files before it moves HEAD.
+            self._still = Stillness(self._guard.policy)
+            return
+        self._still.see(stamps, now := self._clock())
         if self._still.is_due(now):
             is_overdue = self._still.is_overdue(now)
             is_busy = not is_overdue and await self._is_agent_busy()

@@ -1,0 +1,225 @@
+import asyncio
+
+import pytest
+
+from ratchet.config.errors import UserError
+from ratchet.control.guard.policy import has_more_money
+from ratchet.control.guard.records import Purse
+from ratchet.traces.events import events_after
+from ratchet.wire.errors import ApiError
+from tests.support.commands import ratchet
+from tests.support.guarded import SKILLS, A, B, guarding
+
+
+async def refusal(awaitable):
+    with pytest.raises(ApiError) as raised:
+        await awaitable
+    return raised.value.status, raised.value.code
+
+
+async def test_a_pass_is_off_the_disk_while_it_is_checked_and_then_committed(guarded):
+    seen = []
+
+    async def look(_):
+        seen.append(guarded.text())
+
+    guarded.during_check = look
+    guarded.patch("one", "uno")
+    edit = await guarded.settle()
+    assert seen == [SKILLS[A]]
+    assert (edit.state, edit.decision, edit.skills, edit.unchecked) == ("merged", "PASS", ("a",), False)
+    assert "uno" in guarded.text()
+    assert "-one\n+uno\n" in edit.diff
+    assert guarded.git("status", "--porcelain") == ""
+    assert edit.id in guarded.git("log", "-1", "--format=%s")
+    events = await events_after((await guarded.services.traces()).db, 0)
+    assert [e.data["state"] for e in events if e.kind == "edit"] == ["queued", "checking", "merged"]
+    assert [e.data for e in events if e.kind == "progress"][-1] == {"id": edit.id, "played": 3, "asked": 8}
+    assert await guarded.settle() == edit
+
+
+async def test_each_skill_gets_its_own_ruling_and_approve_and_rollback_undo_each_other(guarded):
+    guarded.patch("one", "BAD")
+    guarded.patch("brief", "short", B)
+    guarded.write({"c/SKILL.md": "NEW"})
+    await guarded.settle()
+    held, _, rejected = await guarded.edits()
+    assert await guarded.states() == ["rejected", "merged", "held"]
+    assert (guarded.text(), "short" in guarded.text(B)) == (SKILLS[A], True)
+    assert not (guarded.folder / "c").exists()
+    before = guarded.files()
+    for _ in range(2):
+        await guarded.act("approve", rejected)
+        assert guarded.files() == before | {A: SKILLS[A].replace("one", "BAD").encode()}
+        edit = await guarded.act("rollback", rejected)
+        assert guarded.files() == before
+    assert [(s.by, s.what) for s in edit.steps[-4:]] == [("cli", "approve"), ("cli", "rollback")] * 2
+    assert await refusal(guarded.act("rollback", rejected)) == (409, "not_applicable")
+    assert (await guarded.act("rollback", held)).state == "rolled_back"
+    assert guarded.git("status", "--porcelain") == ""
+
+
+async def test_a_verdict_does_not_outlive_its_base(guarded):
+    guarded.patch("one", "uno")
+    guarded.patch("brief", "short", B)
+    await guarded.settle()
+    assert await guarded.states() == ["merged", "merged"]
+    assert len(guarded.jobs) == 3
+    assert guarded.jobs[-1].base in [job.candidate for job in guarded.jobs[:2]]
+    assert guarded.jobs[-1].candidate == {A: guarded.text(), B: guarded.text(B)}
+    stale = [j for j in (await guarded.desk.verdicts(None, 9)).items if j.edit.verdict_id != j.verdict.id]
+    assert [judged.actions for judged in stale] == [()]
+    assert await refusal(guarded.desk.act("rollback", stale[0].verdict.id, "api")) == (409, "stale_verdict")
+
+
+async def test_no_more_checks_run_at_once_than_the_limit(guarded):
+    guarded.during_check = lambda _: asyncio.Event().wait()
+    guarded.write({f"{name}/SKILL.md": name for name in "cde"})
+    await guarded.notice()
+    await guarded.tick()
+    assert (len(await guarded.edits()), len(guarded.watcher.checks)) == (3, 2)
+
+
+@pytest.mark.parametrize(
+    ("line", "states", "body"),
+    [
+        ("seven", ["merged", "merged"], ("uno", "later")),
+        ("one", ["superseded", "merged"], ("later", "seven")),
+    ],
+)
+async def test_a_write_during_a_check_joins_the_first_or_replaces_it(guarded, line, states, body):
+    written = asyncio.Event()
+
+    async def write_again(_):
+        guarded.during_check = None
+        guarded.patch(line, "later")
+        written.set()
+
+    guarded.during_check = write_again
+    guarded.patch("one", "uno")
+    await guarded.notice()
+    await written.wait()
+    await guarded.settle()
+    assert await guarded.states() == states
+    assert tuple(guarded.text().splitlines()[-7::6]) == body
+    assert b"uno" in guarded.kept((await guarded.edits())[-1])
+
+
+async def test_writing_an_edit_again_buys_no_second_chance(guarded):
+    for _ in range(3):
+        guarded.patch("one", "BAD")
+        edit = await guarded.settle()
+        assert guarded.text() == SKILLS[A]
+    assert (await guarded.states(), len(guarded.jobs), len(edit.steps)) == (["rejected"], 1, 4)
+    guarded.patch("one", "uno")
+    await guarded.act("rollback", await guarded.settle())
+    guarded.patch("one", "uno")
+    assert "rolled back" in (await guarded.settle()).why
+    assert guarded.text() == SKILLS[A]
+
+
+async def test_a_held_edit_is_checked_again_when_its_skill_moves_and_a_conflict_is_refused(guarded):
+    guarded.patch("one", "BAD")
+    rejected = await guarded.settle()
+    guarded.patch("seven", "ODD")
+    held = await guarded.settle()
+    guarded.patch("one", "uno")
+    first = await guarded.settle()
+    assert (await guarded.desk.edit(held.id)).verdict_id != held.verdict_id
+    assert all(word in guarded.jobs[-1].candidate[A] for word in ("uno", "ODD"))
+    assert await refusal(guarded.act("approve", rejected)) == (409, "conflict")
+    guarded.patch("uno", "eins")
+    await guarded.settle()
+    assert await refusal(guarded.act("rollback", first)) == (409, "conflict")
+
+
+async def test_it_waits_for_the_files_and_the_agent_but_not_for_ever(guarded):
+    await guarded.settle()
+    for word in ("one", "two", "three"):
+        guarded.patch(word, word.upper())
+        await guarded.tick(1.5)
+    guarded.is_agent_busy = True
+    await guarded.tick(30)
+    assert not await guarded.edits()
+    guarded.is_agent_busy = False
+    assert "+ONE\n+TWO\n+THREE\n" in (await guarded.settle()).diff
+    await guarded.settle()
+    guarded.is_agent_busy = True
+    guarded.patch("four", "BAD")
+    await guarded.tick()
+    await guarded.tick(59)
+    assert "BAD" in guarded.text()
+    await guarded.tick(1)
+    assert "BAD" not in guarded.text()
+
+
+async def test_observe_mode_reports_and_changes_nothing(project):
+    async with guarding(project, '[guard]\nmode = "observe"') as guarded:
+        guarded.patch("one", "BAD")
+        inode, head = (guarded.folder / A).stat().st_ino, guarded.git("rev-parse", "HEAD")
+        edit = await guarded.settle()
+        assert (edit.state, edit.decision) == ("observed", "BLOCK")
+        guarded.patch("two", "dos")
+        assert (await guarded.settle()).decision == "PASS"
+        assert ((guarded.folder / A).stat().st_ino, guarded.git("rev-parse", "HEAD")) == (inode, head)
+        assert "BAD\ndos" in guarded.text()
+
+
+async def test_the_policy_admits_only_what_is_merely_uncovered(project):
+    async with guarding(project, '[guard]\nuncovered = "admit"') as guarded:
+        guarded.write({"c/SKILL.md": "NEW", "d/SKILL.md": "NEW ODD", "e/SKILL.md": "NEW DEAR"})
+        await guarded.settle()
+        rulings = [(edit.state, edit.unchecked) for edit in reversed(await guarded.edits())]
+        assert rulings == [("merged", True), ("held", False), ("held", False)]
+
+
+async def test_an_edit_held_by_a_cap_goes_on_when_the_cap_is_raised(guarded, project):
+    guarded.patch("one", "DEAR")
+    edit = await guarded.settle()
+    assert (edit.state, edit.waiting_for_money, "cap" in edit.why) == ("held", True, True)
+    assert await guarded.settle() == edit
+    guarded.is_capped = False
+    ratchet(project, "cap", "raise", "1", "--reason", "For the check")
+    edit = await guarded.settle()
+    assert (edit.state, edit.waiting_for_money) == ("merged", False)
+
+
+def test_money_comes_with_a_new_day_and_slowly_with_released_reservations():
+    then = Purse("2026-01-01", {"daily": 9}, {"daily": 1})
+    freed = Purse("2026-01-01", {"daily": 8}, {"daily": 8})
+    assert has_more_money(then, Purse("2026-01-02", {"daily": 9}, {"daily": 1}), 0)
+    assert [has_more_money(then, freed, ms) for ms in (599_999, 600_000)] == [False, True]
+    assert not has_more_money(then, then, 10**9)
+
+
+@pytest.mark.parametrize("error", [UserError("No sandbox."), OSError("No processes.")])
+async def test_an_edit_that_cannot_be_checked_is_held_until_it_is_replayed(guarded, error):
+    async def fail(_):
+        raise error
+
+    guarded.during_check = fail
+    guarded.patch("one", "uno")
+    edit = await guarded.settle()
+    assert (edit.state, edit.decision, guarded.text()) == ("held", None, SKILLS[A])
+    assert len({job.resume_as for job in guarded.jobs}) == 1
+    guarded.during_check = None
+    assert (await guarded.desk.replay(edit.id, "api")).state == "queued"
+    assert (await guarded.settle()).state == "merged"
+
+
+async def test_the_desk_pages_and_refuses_what_it_does_not_know(guarded):
+    guarded.write({f"{name}/SKILL.md": "NEW" for name in "cde"})
+    await guarded.settle()
+    desk = guarded.desk
+    first = await desk.edits(None, 2, ["held"])
+    second = await desk.edits(first.next_cursor, 2)
+    assert [e.skills for e in first.items + second.items] == [("e",), ("d",), ("c",)]
+    assert second.next_cursor is None
+    assert not (await desk.edits(None, 2, ["merged"])).items
+    assert await desk.edit("\ud800") is await desk.verdict("nothing") is None
+    for call in (desk.edits("x", 1), desk.verdicts("x", 1)):
+        assert await refusal(call) == (400, "invalid_request")
+    for call in (desk.replay("x", "api"), desk.act("approve", "x", "api")):
+        assert await refusal(call) == (404, "not_found")
+    judged = await desk.act("approve", first.items[0].verdict_id, "api")
+    assert (judged.edit.state, judged.actions, judged.edit.steps[-1].by) == ("merged", ("rollback",), "api")

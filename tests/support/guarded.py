@@ -1,0 +1,141 @@
+"""A guarded folder with real git and SQLite, a clock that tests move, and a checker that reads its verdict
+from the skills: BAD blocks, ODD is undecided, NEW is uncovered, and DEAR meets the cap while there is one."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+
+from ratchet.control.checker import CheckResult
+from ratchet.control.guard.judging import Judge
+from ratchet.control.guard.watch import Watcher
+from ratchet.daemon.guarding import find_guard, open_actions, open_desk, purse
+from ratchet.daemon.guarding_commands import opt_in
+from ratchet.gate.history import save_verdict
+from ratchet.gate.verdict import Checked, Doubt, Verdict
+from tests.support.skill_repos import git, skill_md, write
+
+BODY = "one\ntwo\nthree\nfour\nfive\nsix\nseven\n"
+A, B = "a/SKILL.md", "b/SKILL.md"
+SKILLS = {A: skill_md("a", "Does a.", BODY), B: skill_md("b", "Does b.", "Be brief.\n")}
+
+
+def files_in(folder):
+    """Bytes for a file, with a mark if it can be run, and text for a link."""
+    found = {}
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if name != ".git"]
+        for path in (folder / parent / name for name in (*folders, *names)):
+            name = path.relative_to(folder).as_posix()
+            if path.is_symlink():
+                found[name] = str(path.readlink())
+            elif path.is_file():
+                found[name] = (b"+x " if path.stat().st_mode & 0o100 else b"") + path.read_bytes()
+    return found
+
+
+class Guarded:
+    def __init__(self, services, folder):
+        self.services, self.folder = services, folder
+        self.now, self.is_agent_busy, self.is_capped = 0.0, False, True
+        self.jobs, self.verdicts = [], {}
+        self.during_check = None
+
+    async def start(self):
+        """As a new daemon would."""
+        self.guard, self.desk = await find_guard(self.services), await open_desk(self.services)
+        self.judge = Judge(self.guard, self._check, lambda: purse(self.services))
+        self.watcher = Watcher(self.judge, self._is_busy, 2, lambda: self.now)
+
+    async def stop(self):
+        for check in self.watcher.checks.values():
+            check.cancel()
+        await asyncio.gather(*self.watcher.checks.values(), return_exceptions=True)
+
+    async def _is_busy(self):
+        return self.is_agent_busy
+
+    async def _check(self, job, on_progress):
+        if job.resume_as not in self.verdicts:
+            self.jobs.append(job)
+            on_progress(3, 8)
+            if self.during_check:
+                await self.during_check(job)
+            self.verdicts[job.resume_as] = verdict = self._verdict(job)
+            await save_verdict(await self.services.traces(), None, verdict, edit_id=job.edit_id)
+        verdict = self.verdicts[job.resume_as]
+        return CheckResult(Checked(verdict, "", {}), verdict)
+
+    def _verdict(self, job):
+        def adds(word):
+            return "".join(job.candidate.values()).count(word) > "".join(job.base.values()).count(word)
+
+        causes = {"ODD": "undecided", "NEW": "uncovered"} | ({"DEAR": "cap"} if self.is_capped else {})
+        doubts = tuple(Doubt(cause, word) for word, cause in causes.items() if adds(word))
+        decision = "BLOCK" if adds("BAD") else "WARN" if doubts else "PASS"
+        name = f"verdict-{len(self.verdicts):04}"
+        return Verdict(
+            id=name, at=0, decision=decision, summary="So.", simulated=False, base="", doubts=doubts
+        )
+
+    async def tick(self, seconds=0):
+        self.now += seconds
+        await self.watcher.tick()
+
+    async def notice(self):
+        await self.tick()
+        await self.tick(3)
+
+    async def settle(self):
+        """The latest edit, once every write has been ruled on."""
+        await self.notice()
+        while self.watcher.checks:
+            await asyncio.wait(self.watcher.checks.values())
+            await self.tick()
+        return next(iter(await self.edits()), None)
+
+    async def edits(self):
+        return (await self.desk.edits(None, 100)).items
+
+    async def states(self):
+        return [edit.state for edit in reversed(await self.edits())]
+
+    async def act(self, action, edit):
+        await getattr(await open_actions(self.services, "cli"), action)(edit.id)
+        return await self.desk.edit(edit.id)
+
+    def write(self, files):
+        write(self.folder, files)
+
+    def patch(self, old, new, path=A):
+        assert old in self.text(path)
+        self.write({path: self.text(path).replace(old, new)})
+
+    def remove(self, path):
+        shutil.rmtree(self.folder / path) if (self.folder / path).is_dir() else (self.folder / path).unlink()
+
+    def text(self, path=A):
+        return (self.folder / path).read_text()
+
+    def files(self):
+        return files_in(self.folder)
+
+    def git(self, *arguments):
+        return git(self.folder, *arguments).decode(errors="replace")
+
+    def kept(self, edit, path=A):
+        return git(self.folder, "show", f"refs/ratchet/edits/{edit.id}:{path}")
+
+
+@contextlib.asynccontextmanager
+async def guarding(project, toml="", folder="var/skills", files=SKILLS):
+    project.write("ratchet.toml", toml)
+    write(project.root / folder, files)
+    async with project.services() as services:
+        await opt_in(services)
+        guarded = Guarded(services, project.root / folder)
+        await guarded.start()
+        try:
+            yield guarded
+        finally:
+            await guarded.stop()
