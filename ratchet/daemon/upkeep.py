@@ -73,11 +73,14 @@ async def apply_retention(services: Services) -> None:
 
 async def prepare_reports_forever(services: Services) -> None:
     """So that a search or a chart finds little left to do. While calls arrive, it does next to nothing."""
+    from ratchet.control.views.runs import runs_page
+
     ledger, traces_path = await services.ledger(), services.settings.ratchet_data_dir / TRACES_FILE
 
     async def last_charge() -> object:
         return await ledger.db.scan(lambda db: db.execute("SELECT max(id) FROM charges").fetchone())
 
+    has_news = False
     while True:
         before = await last_charge()
         await asyncio.sleep(_PREPARE_EVERY_S)
@@ -86,8 +89,13 @@ async def prepare_reports_forever(services: Services) -> None:
         if traces_path.exists():
             traces = await services.traces()
             behind = await index_step(traces, _INDEXED_WHILE_BUSY)
+            has_news |= bool(behind)
             while behind and await last_charge() == before:
                 behind = await index_step(traces)
+            if has_news and await last_charge() == before:
+                # Listing the newest runs leaves their cards ready.
+                await runs_page(services.config, traces)
+                has_news = False
 
 
 async def give_up_key(services: Services) -> None:

@@ -79,6 +79,7 @@ TRACES_MIGRATIONS = (
     CREATE INDEX run_index_stale ON run_index (number) WHERE stale;
     CREATE INDEX run_index_by_model ON run_index (model);
     CREATE INDEX run_index_by_simulated ON run_index (simulated);
+    CREATE INDEX run_index_by_both ON run_index (model, simulated);
     CREATE INDEX run_index_by_command ON run_index (command) WHERE command IS NOT NULL;
     CREATE VIRTUAL TABLE run_words USING fts5 (
         words, content = run_index, content_rowid = number, tokenize = 'trigram case_sensitive 1',

@@ -15,6 +15,7 @@ from ratchet.wire.jsonio import dumps_text
 
 MAX_SEARCH_CHARS = 200
 _END = 2**63 - 1
+_FIRST_SINCE = f"SELECT coalesce(min(+number), {_END}) FROM runs WHERE started_at >= ?"
 _COLUMNS = f"{SUMMARY_COLUMNS}, runs.number, tip, (SELECT card FROM run_cards WHERE number = runs.number)"
 
 
@@ -61,10 +62,12 @@ def _query(traces: Traces, wanted: RunFilter, started_at: int, number: int) -> t
         either = " OR ".join(" AND ".join(["instr(run_index.words, ?)"] * len(words)) for words in spellings)
         tests.append((either, [word for words in spellings for word in words]))
     labels = {"command": wanted.command, "model": wanted.model, "simulated": wanted.simulated}
-    for at, (name, value) in enumerate(pair for pair in labels.items() if pair[1] not in (None, "")):
-        # A plus keeps SQLite from starting at an index that narrows less than the first.
-        storable = value.encode(errors="replace").decode() if isinstance(value, str) else value
-        tests.append((f"{'+' if at else ''}run_index.{name} = ?", [storable]))
+    for name, value in labels.items():
+        if value not in (None, ""):
+            # One command has few runs. A plus keeps SQLite from starting at any other index.
+            plus = "+" if wanted.command and name != "command" else ""
+            storable = value.encode(errors="replace").decode() if isinstance(value, str) else value
+            tests.append((f"{plus}run_index.{name} = ?", [storable]))
     if wanted.blessed is False:
         tests.append(("runs.id NOT IN (SELECT id FROM goldens)", []))
     since = min(max(int((wanted.since or 0) * 1000), 0), _END)
@@ -79,7 +82,7 @@ def _query(traces: Traces, wanted: RunFilter, started_at: int, number: int) -> t
     else:
         # Runs are numbered as they are first stored, so this too is newest first.
         source, key = "run_index CROSS JOIN runs USING (number)", "run_index.number"
-        if matches and all(matches):
+        if matches and all(matches) and not wanted.command:
             source, key = (
                 "run_words CROSS JOIN run_index ON run_index.number = run_words.rowid",
                 "run_words.rowid",
@@ -87,6 +90,8 @@ def _query(traces: Traces, wanted: RunFilter, started_at: int, number: int) -> t
             source += " CROSS JOIN runs USING (number)"
             tests.append(("run_words MATCH ?", [" OR ".join(f"({match})" for match in matches)]))
         tests.append((f"{key} < ?", [number]))
+        if since:
+            tests.append((f"{key} >= ({_FIRST_SINCE})", [since]))
         order = f"{key} DESC"
     where = " AND ".join(f"({test})" for test, _ in tests)
     query = f"SELECT {_COLUMNS} FROM {source} WHERE {where} ORDER BY {order}"

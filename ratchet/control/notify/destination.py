@@ -44,7 +44,8 @@ def destination_of(settings: Settings) -> Destination | None:
 def _parsed(text: str) -> httpx.URL:
     try:
         url = httpx.URL(text)
-        if url.scheme in ("http", "https") and url.host and 0 < (url.port or 1) < 2**16 and " " not in text:
+        has_host = url.host and "%" not in url.host and 0 < (url.port or 1) < 2**16
+        if url.scheme in ("http", "https") and has_host and " " not in text:
             return url
     except (httpx.InvalidURL, ValueError):
         pass
