@@ -25,8 +25,8 @@ function factsOf(answer) {
   const tokens = countOf(answer.output_tokens, "token");
   const hidden = answer.reasoning_tokens && !answer.reasoning ? ` (${answer.reasoning_tokens} reasoning)` : "";
   const usd = Number(answer.usd).toLocaleString("en", { maximumSignificantDigits: 3 });
-  const seconds = `${(answer.duration_ms / 1000).toFixed(1)} s`;
-  return [answer.picked ? "picked" : "drawn", `thinking: ${answer.thinking}`, tokens + hidden, seconds, `$${usd}`];
+  const took = answer.duration_ms < 1000 ? `${answer.duration_ms} ms` : `${(answer.duration_ms / 1000).toFixed(1)} s`;
+  return [answer.picked ? "picked" : "drawn", `thinking: ${answer.thinking}`, tokens + hidden, took, `$${usd}`];
 }
 
 export function showAnswer(answer, winner) {

@@ -23,7 +23,10 @@ export function showPoll({ id, poll, vote, answers, simulated }) {
   if (byId("poll-code").textContent !== poll.code) {
     byId("poll-code").textContent = poll.code;
     byId("poll-qr").src = `/api/v1/arena/battles/${id}/poll/qr.svg?code=${poll.code}`;
-    Object.assign(byId("poll-url"), { href: poll.join_url, textContent: poll.join_url });
+    // A long URL breaks before its path, and not inside the code.
+    const cut = poll.join_url.lastIndexOf("/vote/");
+    byId("poll-url").href = poll.join_url;
+    byId("poll-url").replaceChildren(poll.join_url.slice(0, cut), document.createElement("wbr"), poll.join_url.slice(cut));
   }
   if (!closed) return;
   say(panel.querySelector("h2"), roomChose(vote.winner));

@@ -47,6 +47,7 @@ def phone_json(poll: Poll) -> Json:
     return {
         "code": poll.code,
         "state": poll.state,
+        "simulated": poll.simulated,
         "voters": poll.voters,
         "choice": poll.mine,
         "reveal": reveal,

@@ -23,6 +23,7 @@ LIFETIME_S = 6 * 3600
 class Poll(Struct, frozen=True):
     code: str
     battle_id: str
+    simulated: bool
     # Too long to guess, so whoever shows it has seen the QR code or has joined before.
     ticket: str
     expires_at: int
@@ -128,10 +129,13 @@ class Polls:
         return self._read(db, row[0], "") if row else None
 
     def _read(self, db: sqlite3.Connection, code: str, voter: str) -> Poll | None:
-        query = "SELECT battle_id, ticket, expires_at, state FROM polls WHERE code = ?"
+        query = (
+            "SELECT battle_id, simulated, ticket, expires_at, polls.state"
+            " FROM polls JOIN battles ON battles.id = battle_id WHERE code = ?"
+        )
         if (row := db.execute(query, (code,)).fetchone()) is None:
             return None
-        battle_id, ticket, expires_at, state = row
+        battle_id, simulated, ticket, expires_at, state = row
         if self._now() >= expires_at:
             state = "expired"
         totals = "total(choice = 'A'), total(choice = 'B'), total(choice = 'tie')"
@@ -140,7 +144,9 @@ class Polls:
         query = "SELECT choice FROM ballots WHERE code = ? AND voter = ?"
         mine = db.execute(query, (code, _mark(code, voter))).fetchone()
         names = _names(db, battle_id) if state == "closed" else None
-        return Poll(code, battle_id, ticket, expires_at, state, tally, mine and mine[0], names)
+        return Poll(
+            code, battle_id, bool(simulated), ticket, expires_at, state, tally, mine and mine[0], names
+        )
 
 
 def _mark(code: str, voter: str) -> bytes:

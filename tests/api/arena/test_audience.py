@@ -91,7 +91,14 @@ async def test_phones_reach_no_provider_no_leaderboard_and_no_name_before_the_cl
         page = (await student.get(f"/vote/{code}")).text
         assert ANSWERS[OTTER] in page and ANSWERS[HERON] in page and '/arena"' not in page
         status = (await student.get(f"/api/audience/{code}")).json()
-        assert status == {"code": code, "state": "open", "voters": 3, "choice": "A", "reveal": None}
+        assert status == {
+            "code": code,
+            "state": "open",
+            "voters": 3,
+            "choice": "A",
+            "reveal": None,
+            "simulated": False,
+        }
         await api.post(f"{path}/poll/close")
         assert (await student.get(f"/api/audience/{code}")).json()["reveal"] == {
             "models": {"A": OTTER, "B": HERON},

@@ -90,6 +90,7 @@ async def test_simulated_battles_say_so_and_stay_apart(project, contest):
             path, code = await polled(api, a=LYNX, thinking="low")
             battle = (await api.post(f"{path}/vote", json={"winner": "A"})).json()
         assert battle["simulated"] and all(each["reasoning"] for each in battle["answers"])
+        assert (await api.get(f"/api/audience/{code}")).json()["simulated"]
         assert "Simulated" in (await api.get(f"/vote/{code}")).text
         boards = [(await api.get(BOARD + asked)).json() for asked in ("", "?simulated=false")]
     summed = [(each["simulated"], each["battles"], each["ratings"][0]["model"]) for each in boards]
