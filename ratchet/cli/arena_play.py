@@ -106,7 +106,8 @@ def _print_result(
         print_json(standings_json(table) | extra)
         return
     note("")
-    print_standings(table)
+    if rounds:
+        print_standings(table)
     if manifest.rejudges:
         say(f"Of {count_of(len(same), 'round')} that both juries decided, {sum(same):,} came out the same.")
     label = f" {SIMULATED}" if contest.models.simulated else ""
