@@ -41,6 +41,7 @@ async def test_today_counts_estimates_and_replays_and_keeps_simulated_money_apar
     assert {cap["name"]: cap["left_usd"] for cap in today["caps"]} == {
         "daily": "3.75",
         "bench": "12.00",
+        "purpose:simulate": "2.00",
         "key:ci": "2.00",
     }
 

@@ -9,7 +9,13 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
+import structlog
+
 from ratchet.cli.main import main
+
+# Left to itself it logs to stdout, which a real command never does.
+if not structlog.is_configured():
+    structlog.configure(logger_factory=lambda *_: structlog.PrintLogger(sys.stderr))
 
 
 def ratchet(project, *arguments, status=0, **env):
