@@ -26,6 +26,13 @@ def frame(kind: str, data: Json, event_id: int | None = None) -> bytes:
     return f"{head}event: {kind}\ndata: ".encode() + dumps(data) + b"\n\n"
 
 
+def _data_of(event: Event) -> Json:
+    """The library logs one event for a change to any number of goldens."""
+    if event.kind == "golden" and (ids := event.data.get("ids")):
+        return {"id": ids[0] if len(ids) == 1 else None}
+    return event.data
+
+
 class Listener:
     def __init__(self, client: str, session: str, *, is_operator: bool) -> None:
         self.client = client_key(client)
@@ -41,7 +48,7 @@ class Listener:
         """Those that it may see. Ids have no gaps, so a jump means that the log has dropped some."""
         lost = [frame("reset", {}, events[0].id - 1)] if events and events[0].id > after + 1 else []
         seen = (event for event in events if event.id > after and event.session in self._sessions)
-        return [*lost, *(frame(event.kind, event.data, event.id) for event in seen)]
+        return [*lost, *(frame(event.kind, _data_of(event), event.id) for event in seen)]
 
     def offer(self, frames: list[bytes]) -> None:
         if len(self.frames) + len(frames) > BACKLOG:

@@ -70,7 +70,10 @@ def operation(
     media_type: str = "application/json",
     description: str = "",
 ) -> Json:
-    """`reply` and `body` are JSON Schemas. A body with no required key may be left out."""
+    """`reply` and `body` are JSON Schemas. A body with no required key may be left out.
+
+    OpenAPI 3.1 cannot describe the events of a stream, so a stream's `reply` is not used.
+    """
     described: Json = {"operationId": operation_id, "summary": summary, "parameters": list(parameters)}
     if description:
         described["description"] = description
@@ -79,6 +82,6 @@ def operation(
         described["requestBody"] = {"required": bool(body.get("required")), "content": content}
     success = {
         "description": "Accepted." if status == 202 else "Done.",
-        "content": {media_type: {"schema": reply}},
+        "content": {media_type: {} if media_type == "text/event-stream" else {"schema": reply}},
     }
     return described | {"responses": {str(status): success}}

@@ -5,7 +5,7 @@ import pytest
 
 from ratchet.api.app import SECURITY_HEADERS, all_routes
 from ratchet.api.logins import GUESSES_A_MINUTE, LIFETIME_S
-from tests.support.api import Clock, api_in_thread, client_of, open_api, outcome
+from tests.support.api import Clock, api_in_thread, client_of, open_api, outcome, path_of
 
 TOKEN = "the-operator's-tökén-0123456789"
 NAMED = {"RATCHET_PUBLIC_URL": "http://ratchet.example", "RATCHET_OPERATOR_TOKEN": TOKEN}
@@ -73,7 +73,7 @@ async def test_every_route_is_behind_the_login_unless_it_says_not(api):
     headers = TUNNEL | {"x-ratchet-action-token": action_token}
     for route in all_routes():
         if route.audience in ("private", "public"):
-            reply = await api.request(route.method, route.path.translate({123: "", 125: ""}), headers=headers)
+            reply = await api.request(route.method, path_of(route, "x"), headers=headers)
             if route.path.startswith("/api/"):
                 assert outcome(reply) == "401 login_required", route.path
             else:

@@ -2,14 +2,18 @@
 
 import asyncio
 import contextlib
+import itertools
 import json
+import re
 import threading
 import time
 from concurrent.futures import Future
+from urllib.parse import quote
 
 import httpx
 
 from ratchet.api.app import create_app
+from ratchet.control.health import Check
 from ratchet.daemon.backend import ServedBackend
 from ratchet.daemon.http_server import listen, serving
 
@@ -27,6 +31,11 @@ class Clock:
 
     def __call__(self):
         return self.now
+
+
+class WithQuickDoctor(ServedBackend):
+    async def health(self):
+        return [Check("disk", "warn", "Low.")]
 
 
 def client_of(url, **options):
@@ -122,3 +131,18 @@ async def follow(client, **options):
         if response.is_error:
             await response.aread()
         yield Stream(response)
+
+
+async def settled(client):
+    """The first edit that this client sees, once its check has ended."""
+    while True:
+        edits = (await client.get("/api/v1/edits")).json()["items"]
+        if edits and edits[0]["state"] not in ("queued", "checking"):
+            return edits[0]
+        await asyncio.sleep(0.1)
+
+
+def path_of(route, *ids):
+    """The last id fills any parameters that are left."""
+    given = itertools.chain(ids, itertools.repeat(ids[-1]))
+    return re.sub(r"{[^}]*}", lambda _: quote(next(given), safe=""), route.path)

@@ -2,7 +2,6 @@
 
 from typing import get_args
 
-import structlog
 from starlette.responses import Response
 
 from ratchet.api.operations import PAGING, TEXT, array, obj, one_of, operation, page_of, parameter
@@ -13,11 +12,7 @@ from ratchet.compare.criteria import MAX_CRITERIA
 from ratchet.control.views import goldens as views
 from ratchet.control.views.runs import run_detail
 from ratchet.gate.verdict import Outcome
-from ratchet.store.database import StoreError
-from ratchet.traces.events import publish
 from ratchet.wire.errors import ApiError, bad_request
-
-log = structlog.get_logger()
 
 
 async def _list(visit: Visit) -> Response:
@@ -44,14 +39,12 @@ async def _bless(visit: Visit) -> Response:
         message = f"This run cannot be blessed: {run.why_not_blessable}. Record the task again."
         raise ApiError(409, "not_blessable", message)
     golden = await backend.bless(run.row.id)
-    await _announce(visit, golden.id)
     return json_reply(views.golden_json(golden))
 
 
 async def _unbless(visit: Visit) -> Response:
     backend, golden_id = visit.backend, visit.request.path_params["id"]
     removed = await views.unbless(backend.config, await backend.traces(), golden_id)
-    await _announce(visit, golden_id)
     return json_reply(removed)
 
 
@@ -63,16 +56,7 @@ async def _replace_criteria(visit: Visit) -> Response:
     if type(criteria) is not list:
         raise bad_request("criteria", "a list of all the golden's criteria")
     row = await views.replace_criteria(backend.config, traces, golden_id, criteria)
-    await _announce(visit, golden_id)
     return json_reply(views.golden_json(row))
-
-
-async def _announce(visit: Visit, golden_id: str) -> None:
-    """The change has been made, so the reply must say so even if no event can be written."""
-    try:
-        await publish((await visit.backend.traces()).db, "golden", {"id": golden_id})
-    except StoreError as error:
-        log.warning("live pages were not told of a change to a golden", cause=error)
 
 
 _FILTERS = (

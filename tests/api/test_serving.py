@@ -1,0 +1,62 @@
+"""The dashboard's port under a real `ratchet serve`, and the work that runs beside it."""
+
+import asyncio
+import socket
+
+import httpx
+import pytest
+from structlog.testing import capture_logs
+
+from ratchet.config.errors import UserError
+from ratchet.daemon import background
+from tests.support.api import PUBLIC
+from tests.support.commands import refused
+from tests.support.project import free_port
+
+
+def test_the_dashboard_is_announced_and_a_signal_ends_its_streams_cleanly(project):
+    server = project.serve()
+    assert server.log.read_text().startswith(f"Dashboard: {server.dashboard}\n")
+    with httpx.Client(base_url=server.dashboard, verify=False, timeout=60) as client:
+        assert client.get("/healthz").json() == {"ok": True, "service": "ratchet-dashboard"}
+        with client.stream("GET", "/api/v1/events") as stream:
+            server.terminate()
+            # A stream that was cut off would raise.
+            assert stream.read().startswith(b"retry:")
+    assert server.wait() == 0
+    log = server.log.read_text()
+    assert "warning" not in log and "error" not in log
+
+
+def test_a_taken_port_is_a_warning_in_private_and_an_error_in_public(project):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        env = {"RATCHET_DASHBOARD_PORT": str(taken.getsockname()[1])}
+        server = project.serve(**env)
+        message = refused(project, "serve", RATCHET_PROXY_PORT=str(free_port()), **env | PUBLIC)
+    assert httpx.get(f"{server.url}/healthz", verify=False).json()["ok"]
+    assert "RATCHET_DASHBOARD_PORT" in server.log.read_text() and "Dashboard:" not in server.log.read_text()
+    assert "RATCHET_DASHBOARD_PORT" in message
+
+
+async def test_work_that_fails_is_reported_and_started_again(monkeypatch):
+    monkeypatch.setattr(background, "FIRST_RETRY_S", 0.001)
+    failures = [UserError("No git."), RuntimeError("A fault.")]
+
+    async def work(_):
+        if failures:
+            raise failures.pop(0)
+
+    with capture_logs() as logs:
+        await background.supervise("the guard", work, None)
+    assert [(str(line["cause"]), line["exc_info"]) for line in logs] == [
+        ("No git.", False),
+        ("A fault.", True),
+    ]
+
+
+@pytest.mark.parametrize("env", [{}, PUBLIC])
+async def test_the_guard_runs_only_in_private(project, monkeypatch, env):
+    monkeypatch.setattr(background, "supervise", lambda name, *_: asyncio.sleep(0, name))
+    async with project.services(**env) as services:
+        names = await asyncio.gather(*background.start_background_work(services))
+    assert "the notifier" in names and ("the guard" in names) == (not env)
