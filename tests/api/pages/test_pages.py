@@ -55,7 +55,8 @@ class Showing(ServedBackend):
         return [Check("disk", "ok", "Room enough."), Check("ports", "fail", "One is taken.")]
 
 
-def showing(edit=None, **fields):
+def showing(edit=None, cause="undecided", **fields):
+    fields["doubts"] = (Doubt(cause, "It is unclear."),)
     verdict = Verdict(
         id="v", at=0, decision="WARN", summary="Unsure.", simulated=False, base="HEAD", **fields
     )
@@ -128,7 +129,7 @@ async def test_a_broken_golden_file_does_not_hide_the_overview(project):
 async def test_a_cap_is_named_as_the_cause_with_the_command_that_lifts_it(project):
     about = {"skills": ("refunds",), "base": "a", "candidate": "b", "diff": "", "verdict_id": "v"}
     edit = Edit(id="e", at=0, state="held", why="", waiting_for_money=True, **about)
-    backend = showing(edit, doubts=(Doubt("cap", "No money."),))
+    backend = showing(edit, "cap")
     async with open_api(project, backend=backend, RATCHET_PURPOSE_USD_CAPS='{"agent": 0}') as api:
         page = words(await api.get("/verdicts/v"))
     assert "A spending cap stopped this check" in page and "checked again by itself" in page
