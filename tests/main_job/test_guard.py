@@ -149,9 +149,9 @@ async def test_kill_9_at_each_stage_loses_nothing_and_merges_nothing(
     # An approval that is on record and no further, then half on disk, then on disk but not committed.
     die_at("repo:Repo.point", 1, "approve")
     assert (files_in(skills), approved()) == (APPROVED, first)
-    die_at("placing:_swap", 2, "serve")
+    die_at("placing:_swap", 2, "approve", edit["id"])
     assert files_in(skills) not in (APPROVED, REWRITTEN)
-    die_at("core:commit_paths", 1, "serve")
+    die_at("core:commit_paths", 1, "approve", edit["id"])
     ratchet(project, "init", "--guard")
     assert (files_in(skills), git(skills, "status", "--porcelain")) == (REWRITTEN, b"")
     assert [(each["id"], each["state"]) for each in edits(project)] == [(edit["id"], "merged")]

@@ -53,6 +53,9 @@ class Guard:
     @asynccontextmanager
     async def turn(self) -> AsyncIterator["Turn"]:
         """The right to change things, with whatever a crash left undone made good."""
+        # Taking the lock would make the folders of a deleted repository again.
+        if not (self.repo.git_dir / "HEAD").exists():
+            raise NotGuarded(self.repo.root)
         async with locked(self.repo.own / "turn.lock"):
             mark, commit = await in_thread(self._open)
             turn = Turn(self, await self.records.books(), commit)

@@ -107,7 +107,7 @@ class Judge:
                 await turn.decide([record.moved("superseded", "The approved skills already have all of it.")])
                 return None
             why = f"It is being checked against {record.edit.base[:10]}."
-            record = record.moved("checking", why, verdict_id=None, decision=None, unchecked=False)
+            record = record.moved("checking", why)
             await turn.decide([record])
             return record
 

@@ -81,7 +81,8 @@ class Record(Struct, frozen=True, kw_only=True):
         return self.noting(by, what or state, why, state=state, why=why, **changes)
 
     def queued(self, why: str, by: Actor = "guard", what: str = "") -> "Record":
-        return replace(self.moved("queued", why, by, what), attempt=self.attempt + 1, failures=0)
+        moved = self.moved("queued", why, by, what, verdict_id=None, decision=None, unchecked=False)
+        return replace(moved, attempt=self.attempt + 1, failures=0)
 
 
 class Books(Struct, frozen=True):

@@ -80,11 +80,18 @@ def describe(
     repo: Repo, source: SkillSource, base: Version, candidate: Version
 ) -> tuple[tuple[str, ...], str]:
     """The edited skills and the diff, with the changes that no model would notice."""
-    old, new = skills_of(repo, source, base), skills_of(repo, source, candidate)
+    changes = changes_between(base, candidate)
+    homes = {"", *(folder for path in changes for folder in folders_of(path))}
+
+    def concerned(version: Version) -> Version:
+        names = (p for p in version if p in changes or (is_skill_file(p) and posixpath.dirname(p) in homes))
+        return {path: version[path] for path in names}
+
+    old, new = skills_of(repo, source, concerned(base)), skills_of(repo, source, concerned(candidate))
     edit = diff(old, new)
     skills, text = set(edit.skills), "".join(change.diff for change in edit.changes)
     told = {path for change in edit.changes for path in (change.path, change.old_path)}
-    for path, blob in changes_between(base, candidate).items():
+    for path, blob in changes.items():
         name, before = shown((path,)), base.get(path)
         was, now = (bool(b and b.mode == RUNNABLE) for b in (before, blob))
         if blob and was != now:

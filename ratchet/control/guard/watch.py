@@ -52,9 +52,9 @@ class Watcher:
         self.checks: dict[str, asyncio.Task[None]] = {}
 
     async def run(self) -> None:
-        """Ends by cancellation, or with NotGuarded once the opt-in has gone."""
+        """Returns once its repository has gone, and raises NotGuarded once the opt-in has."""
         try:
-            while True:
+            while watch_lock(self._guard.repo).exists():
                 try:
                     await self.tick()
                     pause = max(

@@ -91,9 +91,8 @@ def test_init_guards_a_fresh_project_in_one_step(project):
     assert ratchet_json(project, "init", "--guard")["guard"]["files"] == 1
     assert git(project.root, "ls-files") == b".claude/skills/a/SKILL.md\n"
     project.write("file", "")
-    assert "Cannot guard" in refused(
-        project, "init", "--guard", RATCHET_CONFIG="other.toml", RATCHET_SKILLS_REPO="file"
-    )
+    project.write("ratchet.toml", "")
+    assert "Cannot guard" in refused(project, "init", "--guard", RATCHET_SKILLS_REPO="file")
 
 
 async def test_a_second_daemon_stands_by_and_takes_over(project, monkeypatch):

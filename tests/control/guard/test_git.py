@@ -181,6 +181,9 @@ async def test_a_new_repository_is_not_held_up_by_the_old_ones_edits(guarded):
     guarded.patch("one", "ODD")
     await guarded.settle()
     guarded.remove(".git")
+    with pytest.raises(ApiError, match="not guarded"):
+        await guarded.tick(30)
+    assert not (guarded.folder / ".git").exists()
     await opt_in(guarded.services)
     guarded.patch("one", "uno")
     await guarded.settle()
