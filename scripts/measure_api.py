@@ -37,7 +37,7 @@ PATHS = (
     "/api/v1/goldens",
     "/api/v1/verdicts",
     "/api/v1/edits",
-    "/api/v1/spend?by=model&since=30d",
+    "/api/v1/spend?by=model&since=2000-01-01",
     "/api/v1/runs/{long}",
     "/runs",
     "/runs/{long}",
@@ -78,8 +78,8 @@ def measure_lists(client: httpx.Client, many: int, rounds: int) -> None:
         for shop, runs in ((small, FEW), (large, many)):
             long = asyncio.run(fill(shop.project, runs))
             base = shop.project.serve().dashboard
-            # Nothing has been indexed or summed yet, which is the worst that a first request can meet.
-            firsts.append([milliseconds(client.get, base + PATHS[at]) for at in (0, 2, -1)])
+            # The daemon has had no idle time to index or sum in, which is the worst that these can meet.
+            firsts.append([milliseconds(client.get, base + PATHS[at]) for at in (0, -1, 2)])
             cursor = client.get(f"{base}/api/v1/runs").json()["next_cursor"]
             urls.append([base + path.format(cursor=cursor, long=long) for path in PATHS])
         print(f"| Median of {rounds}, ms | {FEW:,} runs | {many:,} runs | Ratio |\n|---|---|---|---|")
@@ -87,8 +87,10 @@ def measure_lists(client: httpx.Client, many: int, rounds: int) -> None:
             times = [[milliseconds(client.get, url) for url in pair] for _ in range(rounds + 1)]
             few, more = (statistics.median(column) for column in zip(*times[1:], strict=True))
             print(f"| `{path}` | {few:.1f} | {more:.1f} | {more / few:.2f} |", flush=True)
-        for name, few, more in zip(("list", "search", "chart"), *firsts, strict=True):
-            print(f"| First {name}, with nothing prepared (once) | {few:,.0f} | {more:,.0f} | |")
+        for name, few, more in zip(("list", "chart", "search"), *firsts, strict=True):
+            print(
+                f"| First {name} after a start on a bulk-filled store (once) | {few:,.0f} | {more:,.0f} | |"
+            )
 
 
 def measure_proxy(client: httpx.Client, goldens: int, edits: int) -> None:

@@ -53,12 +53,13 @@ class MoneyWatch:
 
     async def look(self) -> None:
         ledger, now = self._ledger, self._ledger.clock()
-        state = (*await ledger.db.scan(lambda db: db.execute(_CHANGES).fetchone()), ledger.caps.day_of(now))
+        last_charge, last_alert, last_raise = await ledger.db.scan(lambda db: db.execute(_CHANGES).fetchone())
+        state = (last_charge, last_alert, last_raise, ledger.caps.day_of(now))
         for simulated in (False, True):
             if state != self._seen:
                 await self._caps(simulated, now)
-                await self._surge(simulated, now, state[0] or 0)
-            if state[1] is not None:
+                await self._surge(simulated, now, last_charge or 0)
+            if last_alert:
                 await self._overruns(simulated, now)
         self._seen = state
 

@@ -8,6 +8,7 @@ from ratchet.config.text import count_of, shortened
 from ratchet.control.notify.notice import Notice
 from ratchet.control.notify.outbox import Outbox
 from ratchet.gate.history import Stored, verdicts_after
+from ratchet.gate.verdict import GoldenResult
 from ratchet.traces.store import Traces
 
 _MARK = "verdict"
@@ -22,11 +23,16 @@ _MEANINGS = {
 }
 
 
+def _golden_line(golden: GoldenResult) -> str:
+    what = golden.evidence[0].finding.summary if golden.evidence else golden.why
+    return f"{golden.id} ({golden.outcome}): {what}"
+
+
 def verdict_notice(stored: Stored) -> Notice:
     verdict = stored.verdict
     troubled = [golden for golden in verdict.goldens if golden.outcome not in ("pass", "improved")]
     lines = [f"Skills: {', '.join(verdict.skills)}"] * bool(verdict.skills) + [verdict.summary]
-    lines += [f"{golden.id} ({golden.outcome}): {golden.why}" for golden in troubled[:_TOLD]]
+    lines += [_golden_line(golden) for golden in troubled[:_TOLD]]
     lines += [f"And {count_of(len(troubled) - _TOLD, 'more golden')}."] * (len(troubled) > _TOLD)
     lines += [doubt.message for doubt in verdict.doubts[:_TOLD] if doubt.message not in verdict.summary]
     source = f"Edit {stored.edit_id}; see `ratchet status`" if stored.edit_id else "From `ratchet check`"

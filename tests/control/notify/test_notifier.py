@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import re
 import time
 from datetime import datetime
 from zoneinfo import ZoneInfo
@@ -15,7 +16,8 @@ from ratchet.gate.history import save_verdict
 from ratchet.store.page import Page
 from tests.support.money import spend
 from tests.support.notices import verdict
-from tests.support.shop import Shop, conversation
+from tests.support.shop import Shop, conversation, tool
+from tests.support.upstream import text, tool_call
 
 
 @pytest.fixture(autouse=True)
@@ -75,13 +77,22 @@ async def test_two_daemons_send_each_notice_once_and_one_takes_over(project, rec
 
 async def test_a_real_verdict_arrives_with_stand_ins(project, upstream, receiver):
     shop = Shop(project, upstream)
-    await shop.bless({"g0": conversation("Order A10 arrived broken.")})
-    shop.edit("the money is on its way", "ann.lee@gmail.com will call")
+
+    def reply(body):
+        if len(body["messages"]) > 2:
+            return text("Sent.")
+        to = "ann.lee@gmail.com" if "amount of 40." in body["messages"][0]["content"] else "bob.ray@gmail.com"
+        return tool_call("send_email", to=to)
+
+    upstream.model = reply
+    await shop.bless({"g0": conversation("Mail me.", reply=reply)}, tools=[tool("send_email", to="string")])
     shop.edit("amount of 40", "amount of 400")
     async with daemon(project, receiver):
         checked = await shop.check()
         sent = (await receiver.next()).json
     assert sent["message"].startswith("Ratchet: BLOCK, the edit changes behaviour\nSkills: refunds\n")
+    assert re.search(r"g0 .regressed.: send_email: .*@", sent["message"])
+    assert not re.search("ann.lee|bob.ray", str(sent))
     assert all(sent["data"][name] == checked[name] for name in ("id", "summary", "usd", "simulated"))
     assert sent["data"]["url"] == f"http://127.0.0.1:8080/verdicts/{checked['id']}"
 
