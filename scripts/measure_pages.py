@@ -62,9 +62,8 @@ def main() -> None:
                 drawn = statistics.median(drawn_ms(page, url + path) for _ in range(ROUNDS))
                 page.goto("about:blank")
                 size = len(client.get(path).content) / 1000
-                print(
-                    f"| {name} | {size:.0f} kB | {first:.0f} ms | {statistics.median(later):.0f} ms | {drawn:.0f} ms |"
-                )
+                times = " | ".join(f"{ms:.0f} ms" for ms in (first, statistics.median(later), drawn))
+                print(f"| {name} | {size:.0f} kB | {times} |")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Remakes the pictures in docs/images from `ratchet demo --serve`.
 
-Given a folder, it fills that instead with every page: full, empty and public, wide and on a phone, light and dark.
+Given a folder, it fills that instead with every page: full, empty and public, at two widths, in both themes.
 """
 
 import itertools
@@ -56,6 +56,7 @@ def every_page(project: Project, demo: str) -> Iterator[tuple[str, str]]:
 def shoot(page, url: str, path: Path, *, whole: bool) -> None:
     page.goto(url)
     page.wait_for_selector("[aria-busy]", state="detached")
+    page.evaluate("scrollTo(0, 0)")
     page.screenshot(path=path, full_page=whole, animations="disabled")
     print(path)
 
@@ -70,7 +71,7 @@ def main(folder: Path | None) -> None:
         if folder is None:
             pages = detail_pages(demo)
             for name, key, scheme in (("verdict", "block", "light"), ("pair", "pair", "dark")):
-                page = browser.page(viewport=SIZES["wide"] | {"height": 960}, color_scheme=scheme)
+                page = browser.page(viewport=SIZES["wide"] | {"height": 1010}, color_scheme=scheme)
                 shoot(page, demo + pages[key], ROOT / "docs" / "images" / f"{name}.png", whole=False)
             return
         urls = list(every_page(project, demo))

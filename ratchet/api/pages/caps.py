@@ -3,11 +3,12 @@
 from typing import NamedTuple
 
 from ratchet.api.route import Visit
-from ratchet.ledger.caps import BENCH, DAILY
+from ratchet.ledger.caps import BENCH, DAILY, purpose_scope
 from ratchet.ledger.refusal import raise_command
 from ratchet.ledger.report import CapUse, today
 
 _NEARLY_PERCENT = 80
+_SELDOM_MET = (BENCH, purpose_scope("simulate"))
 
 
 class CapView(NamedTuple):
@@ -42,6 +43,10 @@ def cap_view(use: CapUse) -> CapView:
 
 
 async def cap_views(visit: Visit) -> list[CapView]:
-    """The daily cap first. The benchmark's is left out until it has been used."""
+    """The daily cap first. Two that most people never meet are left out until they have been used."""
     uses = (await today(await visit.backend.ledger(), simulated=visit.backend.config.simulated)).caps
-    return [cap_view(use) for use in uses if use.name != BENCH or use.total.settled or use.total.reserved]
+    return [
+        cap_view(use)
+        for use in uses
+        if use.name not in _SELDOM_MET or use.total.settled or use.total.reserved
+    ]

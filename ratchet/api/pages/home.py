@@ -8,11 +8,13 @@ from ratchet.api.pages.render import render
 from ratchet.api.pages.verdicts import UNDER_WAY
 from ratchet.api.route import Route, Visit
 from ratchet.config.errors import UserError
+from ratchet.control.edit import EditState
 from ratchet.control.views.goldens import all_goldens, uncovered_skills
 from ratchet.control.views.runs import runs_page
 
 _RECENT = 5
 _WAITING = 20
+_HELD: tuple[EditState, ...] = ("held",)
 
 
 async def home(visit: Visit) -> Response:
@@ -27,14 +29,17 @@ async def _overview(visit: Visit) -> Response:
     except UserError as error:
         # One broken golden file must not hide the spend and the verdicts.
         trouble = str(error)
+    verdicts = (await verdicts_of(visit, _RECENT)).items[:_RECENT]
+    has_checked = any(not (each.edit and each.edit.scenario) for each in verdicts)
     return await render(
         visit,
         "overview.html",
+        is_new=not (goldens or trouble or has_checked),
         settings=config.settings,
         caps=await cap_views(visit),
-        held=await edits_of(visit, _WAITING, states=("held",)),
+        held=await edits_of(visit, _WAITING, states=_HELD),
         under_way=(await edits_of(visit, _RECENT, states=UNDER_WAY)).items,
-        verdicts=(await verdicts_of(visit, _RECENT)).items[:_RECENT],
+        verdicts=verdicts,
         runs=(await runs_page(config, traces, limit=_RECENT)).items,
         goldens=goldens,
         uncovered=uncovered,

@@ -13,6 +13,9 @@ from ratchet.api.route import Route, Visit
 from ratchet.control.views.runs import NotFound, RunDetail, RunFilter, run_detail, run_models, runs_page
 
 _PAGE = 50
+# A run that may still be going is kept current, unless making its page again and again would be costly.
+_FOLLOWED_S = 600
+_MOST_FOLLOWED = 200
 _BLESSED = {"": None, "yes": True, "no": False}
 _SPANS_S = {"": None, "hour": 3600, "day": 86_400, "week": 7 * 86_400, "month": 30 * 86_400}
 
@@ -47,7 +50,9 @@ async def run_page(visit: Visit) -> Response:
     except NotFound:
         raise missing(visit, "run") from None
     turns = await asyncio.to_thread(_turns, detail)
-    return await render(visit, "run.html", run=detail.row, detail=detail, turns=turns)
+    is_recent = any(time.time() - call.at / 1000 < _FOLLOWED_S for call in detail.calls[-1:])
+    follow = is_recent and len(turns) <= _MOST_FOLLOWED
+    return await render(visit, "run.html", run=detail.row, detail=detail, turns=turns, follow=follow)
 
 
 def _turns(detail: RunDetail) -> list[tuple[int, list[Entry]]]:

@@ -46,9 +46,9 @@ async def edit_page(visit: Visit) -> Response:
 async def _show(visit: Visit, edit: Edit | None, judged: Judged | None) -> Response:
     verdict = judged.verdict if judged else None
     goldens = worst_first(verdict) if verdict else []
-    capped = bool(edit and edit.waiting_for_money) or any(
-        doubt.cause == "cap" for doubt in (verdict.doubts if verdict else ())
-    )
+    refusals = [doubt.message for doubt in verdict.doubts if doubt.cause == "cap"] if verdict else []
+    # A visitor learns that a cap was reached, and nothing of the host's money.
+    caps = await cap_views(visit) if refusals and not visit.is_public else []
     diff = verdict.diff if verdict else edit.diff if edit else ""
     return await render(
         visit,
@@ -59,9 +59,9 @@ async def _show(visit: Visit, edit: Edit | None, judged: Judged | None) -> Respo
         goldens=goldens,
         files=await asyncio.to_thread(read_diff, diff),
         next_step=next_step(verdict) if verdict and not edit else None,
-        capped=capped,
-        # A visitor learns that a cap was reached, and nothing of the host's money.
-        caps=await cap_views(visit) if capped and not visit.is_public else [],
+        refusals=refusals,
+        # A refusal ends with the command for the cap that made it.
+        caps=[cap for cap in caps if cap.command and any(cap.command in each for each in refusals)],
     )
 
 

@@ -19,6 +19,7 @@ from ratchet.gate.verdict import Doubt, GoldenResult, Verdict
 from ratchet.judge.costs import TierCosts
 from ratchet.judge.drift import DriftEvidence
 from ratchet.judge.opinion import Opinion, Vote
+from ratchet.ledger.refusal import raise_command
 from ratchet.wire.conversation import said
 from tests.support.api import PUBLIC, open_api
 from tests.support.many_runs import add_charges, add_runs, task
@@ -55,8 +56,8 @@ class Showing(ServedBackend):
         return [Check("disk", "ok", "Room enough."), Check("ports", "fail", "One is taken.")]
 
 
-def showing(edit=None, cause="undecided", **fields):
-    fields["doubts"] = (Doubt(cause, "It is unclear."),)
+def showing(edit=None, doubt=None, **fields):
+    fields["doubts"] = (doubt or Doubt("undecided", "It is unclear."),)
     verdict = Verdict(
         id="v", at=0, decision="WARN", summary="Unsure.", simulated=False, base="HEAD", **fields
     )
@@ -129,11 +130,15 @@ async def test_a_broken_golden_file_does_not_hide_the_overview(project):
 async def test_a_cap_is_named_as_the_cause_with_the_command_that_lifts_it(project):
     about = {"skills": ("refunds",), "base": "a", "candidate": "b", "diff": "", "verdict_id": "v"}
     edit = Edit(id="e", at=0, state="held", why="", waiting_for_money=True, **about)
-    backend = showing(edit, "cap")
+    backend = showing(edit, Doubt("cap", f"No money. {raise_command('purpose:agent')}"))
     async with open_api(project, backend=backend, RATCHET_PURPOSE_USD_CAPS='{"agent": 0}') as api:
         page = words(await api.get("/verdicts/v"))
     assert "A spending cap stopped this check" in page and "checked again by itself" in page
-    assert "Agent calls, daily reached" in page and "ratchet cap raise USD --purpose agent" in page
+    assert (
+        "Agent calls, daily reached" in page
+        and "ratchet cap raise USD --purpose agent --reason TEXT Copy" in page
+    )
+    assert "Daily cap" not in page
 
 
 async def test_a_verdict_shows_its_drift_judges_and_tiers_worst_golden_first(project):
