@@ -32,15 +32,15 @@ def list_(
         int | None, typer.Option(min=1, max=10**9, help=f"Default: {_RUNS_SHOWN}, or all with --json.")
     ] = None,
     search: Annotated[
-        str, typer.Option(metavar="WORDS", help="Only runs with all of these in their task or id.")
-    ] = "",
+        str | None, typer.Option(metavar="WORDS", help="Only runs with all of these in their task or id.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """List runs, newest first."""
     from ratchet.control.views.runs import RunFilter, run_json, runs_page
     from ratchet.traces.runs import list_runs
 
-    wanted = RunFilter(search=search)
+    wanted = RunFilter(search=search or "")
 
     async def work(services: Services) -> None:
         traces, most = await services.traces(), limit or (10**9 if as_json else _RUNS_SHOWN)
