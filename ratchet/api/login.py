@@ -22,10 +22,11 @@ def _destination(given: str) -> str:
 async def _form(visit: Visit) -> Response:
     site, request = site_of(visit), visit.request
     destination = _destination(request.query_params.get("next", ""))
-    if site.arrivals.is_local(request) or site.logins.is_logged_in(request, site.clock()):
+    is_logged_in = site.logins.is_logged_in(request, site.clock())
+    if site.arrivals.is_local(request) or (is_logged_in and "next" in request.query_params):
         return RedirectResponse(destination, 303)
     site.logins.require_a_token_is_set()
-    return await render(visit, "login.html", destination=destination, problem=None)
+    return await render(visit, "login.html", destination=destination, problem=None, logged_in=is_logged_in)
 
 
 async def _log_in(visit: Visit) -> Response:
@@ -36,9 +37,8 @@ async def _log_in(visit: Visit) -> Response:
     try:
         cookie = site.logins.log_in(form.get("token", "").encode("latin-1"), visit.client, site.clock())
     except RefusalError as error:
-        page = await render(
-            visit, "login.html", status=error.status, destination=destination, problem=error.message
-        )
+        context = {"destination": destination, "problem": error.message, "logged_in": False}
+        page = await render(visit, "login.html", status=error.status, **context)
         page.headers.update(error.headers)
         return page
     response = RedirectResponse(destination, 303)

@@ -1,6 +1,7 @@
 """What `ratchet serve` does between requests. None of it may take the proxy down."""
 
 import asyncio
+import importlib
 import time
 from collections.abc import Awaitable, Callable
 
@@ -9,6 +10,7 @@ import structlog
 from ratchet.config.errors import UserError
 from ratchet.daemon.services import Services
 from ratchet.daemon.upkeep import apply_retention, prepare_reports_forever
+from ratchet.replay.support import require_supported
 from ratchet.store.database import StoreError
 
 FIRST_RETRY_S = 2.0
@@ -21,9 +23,9 @@ Work = Callable[[Services], Awaitable[None]]
 
 
 def start_background_work(services: Services) -> list[asyncio.Task[None]]:
-    works: dict[str, Work] = {"upkeep": _keep_up, "the notifier": _notify}
+    works: dict[str, Work] = {"upkeep": _keep_up, "the notifier": _notify, "the sandbox test": _try_sandbox}
     if not services.settings.ratchet_public_mode:
-        works["the search index"] = prepare_reports_forever
+        works["the search index"] = _prepare_reports
         works["the guard"] = _guard
     return [asyncio.create_task(supervise(name, work, services)) for name, work in works.items()]
 
@@ -51,7 +53,34 @@ async def supervise(name: str, work: Work, services: Services) -> None:
         delay = min(2 * delay, _LAST_RETRY_S)
 
 
+async def _load(module: str) -> None:
+    """In a thread, since calls are already arriving."""
+    await asyncio.to_thread(importlib.import_module, module)
+
+
+async def _try_sandbox(services: Services) -> None:
+    """So that the operator hears of it now, and not from the first edit that is held."""
+    config, settings = services.config, services.settings
+    runs_here = (settings.ratchet_job_runner, settings.ratchet_local_runner_mode) == ("local", "process")
+    try:
+        require_supported(settings)
+        if runs_here and settings.ratchet_sandbox != "process":
+            await _load("ratchet.replay.sandbox.choose")
+            from ratchet.replay.sandbox.choose import sandbox_for
+
+            image = config.file.harness.image if settings.ratchet_harness != "minimal" else None
+            await (await asyncio.to_thread(sandbox_for, config, image)).check()
+    except UserError as error:
+        log.warning("nothing can be replayed until the sandbox works; the proxy is still up", cause=error)
+
+
+async def _prepare_reports(services: Services) -> None:
+    await _load("ratchet.control.views.runs")
+    await prepare_reports_forever(services)
+
+
 async def _guard(services: Services) -> None:
+    await _load("ratchet.daemon.guarding")
     from ratchet.daemon.guarding import guard_forever
 
     await guard_forever(services)

@@ -26,6 +26,7 @@ SECRETS = {
     "RATCHET_OPERATOR_TOKEN": f"{MARK}-operator-token-1",
     "RATCHET_ACTION_TOKEN_SECRET": f"{MARK}-action-secret-2",
     "RATCHET_NOTIFY_SECRET": f"{MARK}-notify-secret-3",
+    "RATCHET_NOTIFY_WEBHOOK": f"http://127.0.0.1:9/{MARK}",
     "TAVILY_API_KEY": f"{MARK}-search-key-4",
 }
 ODD_ID = f'{MARK}/7 é?#%2F"<b>/diff/x'

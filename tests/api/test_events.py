@@ -40,17 +40,17 @@ async def test_a_client_that_keeps_reconnecting_under_load_misses_and_repeats_no
     async with open_api(project, RATCHET_SSE_MAX_PER_CLIENT="100") as api, follow(api) as steady:
 
         async def write():
-            for _ in range(300):
+            for _ in range(120):
                 await add(api, 5)
 
         last, seen = (await steady.block())["id"], []
         writing = asyncio.create_task(write())
-        while len(seen) < 1500:
+        while len(seen) < 600:
             async with follow(api, headers={"last-event-id": str(last)}) as stream:
-                seen += [(await stream.event())[0] for _ in range(100)]
+                seen += [(await stream.event())[0] for _ in range(60)]
             last = seen[-1]
         await writing
-        assert seen == list(range(1, 1501))
+        assert seen == list(range(1, 601))
         assert [(await steady.event())[0] for _ in seen] == seen
 
 

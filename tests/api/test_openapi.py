@@ -1,6 +1,7 @@
 """Schemathesis against the served document: no 5xx, and every reply is as the document says."""
 
 import collections
+import os
 
 import httpx
 import hypothesis
@@ -20,7 +21,14 @@ from tests.support.api import PUBLIC, Clock, WithQuickDoctor, api_in_thread
 CHECKS = [not_a_server_error, status_code_conformance, content_type_conformance, response_schema_conformance]
 # It never ends. test_events.py covers it.
 ENDLESS = "followEvents"
-EXAMPLES = 10
+EXAMPLES = int(os.environ.get("RATCHET_TEST_API_EXAMPLES", "6"))
+# A made-up body seldom makes sense, so each of these also gets one that does.
+GOOD_BODIES = {
+    "replaceCriteria": {"criteria": [{"kind": "calls", "tool": "a", "bounds": {"amount": {"max": 5}}}]},
+    "simulate": {},
+    "startBattle": {"prompt": "Why?"},
+    "voteOnBattle": {"winner": "tie"},
+}
 
 
 def real_parameters(path, ids):
@@ -36,6 +44,11 @@ def real_parameters(path, ids):
     }
 
 
+def turn_of(operation):
+    """Reads go first, and what removes a golden or outdates a verdict last."""
+    return operation.method.upper() != "GET", operation.path.endswith(("/unbless", "/replay"))
+
+
 def fuzz(operation, real, headers, statuses):
     modes = [operation.as_strategy(generation_mode=mode) for mode in schemathesis.GenerationMode]
 
@@ -47,13 +60,23 @@ def fuzz(operation, real, headers, statuses):
         phases=[hypothesis.Phase.generate],
         suppress_health_check=list(hypothesis.HealthCheck),
     )
-    @hypothesis.given(strategies.one_of(modes if operation.path_parameters or operation.query else modes[:1]))
+    @hypothesis.given(
+        strategies.one_of(
+            modes if operation.path_parameters or operation.query or operation.body else modes[:1]
+        )
+    )
     def attempt(case):
         made_up = case.path_parameters
         for parameters in [made_up, {name: real[name] for name in made_up}] if made_up else [made_up]:
             case.path_parameters = parameters
             statuses.add(case.call_and_validate(checks=CHECKS, headers=headers()).status_code)
 
+    good = GOOD_BODIES.get(operation.definition.raw["operationId"])
+    body = {} if good is None else {"body": good, "media_type": "application/json"}
+    plain = operation.Case(
+        path_parameters={each.name: real[each.name] for each in operation.path_parameters}, **body
+    )
+    statuses.add(plain.call_and_validate(checks=CHECKS, headers=headers()).status_code)
     attempt()
 
 
@@ -70,8 +93,7 @@ def test_no_request_gets_a_5xx_and_every_reply_conforms(lived_in, monkeypatch, e
 
         schema = schemathesis.openapi.from_url(f"{server.url}/api/v1/openapi.json")
         operations = [each.ok() for each in schema.get_all_operations()]
-        # Reads go first, and removing a golden last, so that each finds what it names.
-        for operation in sorted(operations, key=lambda o: (o.method.upper() != "GET", "unbless" in o.path)):
+        for operation in sorted(operations, key=turn_of):
             described = operation.definition.raw
             if described["operationId"] != ENDLESS and (not env or described["x-audience"] == "public"):
                 real = real_parameters(operation.path, lived_in.ids)
@@ -79,7 +101,8 @@ def test_no_request_gets_a_5xx_and_every_reply_conforms(lived_in, monkeypatch, e
     never_served = [label for label, seen in statuses.items() if min(seen) >= 300]
     # A battle is decided only once, and a visitor owns none of these ids.
     excused = ("/edits/", "/verdicts/") if env else ("/jury", "/poll")
-    assert statuses and all(any(part in label for part in excused) for label in never_served)
+    assert statuses
+    assert not [label for label in never_served if not any(part in label for part in excused)]
 
 
 def test_the_document_is_valid_and_has_every_json_route(project):

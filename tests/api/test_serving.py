@@ -11,7 +11,7 @@ from ratchet.config.errors import UserError
 from ratchet.daemon import background
 from tests.support.api import PUBLIC
 from tests.support.commands import refused
-from tests.support.project import free_port
+from tests.support.project import free_port, wait_until
 
 
 def test_the_dashboard_is_announced_and_a_signal_ends_its_streams_cleanly(project):
@@ -28,11 +28,12 @@ def test_the_dashboard_is_announced_and_a_signal_ends_its_streams_cleanly(projec
     assert "warning" not in log and "error" not in log
 
 
-def test_a_taken_port_is_a_warning_in_private_and_an_error_in_public(project):
+def test_a_taken_port_or_a_missing_sandbox_is_a_warning_but_a_public_host_needs_its_port(project):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         env = {"RATCHET_DASHBOARD_PORT": str(taken.getsockname()[1])}
-        server = project.serve(**env)
+        server = project.serve(RATCHET_SANDBOX="bwrap", PATH="", **env)
         message = refused(project, "serve", RATCHET_PROXY_PORT=str(free_port()), **env | PUBLIC)
+    wait_until(lambda: "until the sandbox works" in server.log.read_text())
     assert httpx.get(f"{server.url}/healthz", verify=False).json()["ok"]
     assert "RATCHET_DASHBOARD_PORT" in server.log.read_text() and "Dashboard:" not in server.log.read_text()
     assert "RATCHET_DASHBOARD_PORT" in message
