@@ -170,6 +170,10 @@ class ModelEntry(Entry):
     provider: str | None = None
     model: str = Field(min_length=1)
     effort: Annotated[Effort, AnyCase] | None = None
+    # The width to ask of an embedding model that has several.
+    dimensions: Annotated[int, Field(ge=1, le=65536)] | None = None
+    # Another place to write [prices."model"]. The parser moves it there.
+    pricing: PriceEntry | None = None
 
 
 class SkillsEntry(Entry):

@@ -75,7 +75,24 @@ def _validated(tables: dict[str, Any], name: str) -> ProjectFile:
                 f"{name}: [models.{purpose}] names the provider {entry.provider!r}, "
                 f"but there is no [providers.{entry.provider}].{hint}"
             )
-    return file
+        if entry.dimensions and purpose != "embed":
+            raise UserError(f"{name}: dimensions applies only under [models.embed], not [models.{purpose}].")
+    return _with_prices_gathered(file, name)
+
+
+def _with_prices_gathered(file: ProjectFile, name: str) -> ProjectFile:
+    """A price belongs to the model, whichever purpose it was written under."""
+    prices, models = dict(file.prices), dict(file.models)
+    for purpose, entry in file.models.items():
+        if entry.pricing is None:
+            continue
+        if prices.setdefault(entry.model, entry.pricing) != entry.pricing:
+            raise UserError(
+                f"{name}: [models.{purpose}.pricing] gives {entry.model!r} a second, different price. "
+                "A model has one price, whatever uses it, so keep one of the tables."
+            )
+        models[purpose] = entry.model_copy(update={"pricing": None})
+    return file if models == file.models else file.model_copy(update={"prices": prices, "models": models})
 
 
 def _describe(problem: ErrorDetails) -> str:
@@ -84,14 +101,16 @@ def _describe(problem: ErrorDetails) -> str:
     path = ".".join(str(step) for step in place if step != "[key]")
     if place[-1] == "[key]" and place[0] == "models":
         return _unknown(path, str(place[-2]), get_args(ModelPurpose))
+    if place[0] == "models" and place[2:] == ("pricing",) and problem["type"] == "model_type":
+        return f'{path}: it should be a table of rates. pricing = "free" goes under the provider.'
     if problem["type"] != "extra_forbidden":
         return f"{path}: {explain(problem)}."
     if place[-1] == "api_key":
         return f'{path}: this file never holds a secret. Put the key in .env and write api_key_env = "NAME".'
     if len(place) == 3 and place[0] == "prices" and isinstance(problem["input"], dict):
         return f'{path}: a model name with a dot needs quotes: [prices."{place[1]}.{place[2]}"].'
-    if place[0] == "models" and place[-1] == "pricing":
-        return f'{path}: a price belongs to the model, whatever uses it. Write it under [prices."the-model"].'
+    if place[0] == "models" and len(place) > 3:
+        return _unknown(path, str(place[-1]), tuple(PriceEntry.model_fields))
     if place[0] == "arena" and (advice := orq_arena_advice(str(place[-1]), problem["input"])):
         return f"{path}: {advice}"
     entry = ProjectFile if len(place) == 1 else _ENTRY_OF[place[0]]

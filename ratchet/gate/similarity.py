@@ -79,8 +79,10 @@ async def _embed(bench: Workbench, texts: Sequence[str]) -> tuple[list[Sequence[
     if choice is None:
         raise ApiError(400, "model_unrouted", "No provider has an embedding model. Add [models.embed].")
     masked = [bench.traces.vault.mask(text)[:_MAX_CHARS] or "-" for text in texts]
-    # The model is part of the key, so two models' vectors never meet.
-    space = f"{choice.provider}/{choice.model}"
+    entry = bench.config.file.models.get("embed")
+    width = {"dimensions": entry.dimensions} if entry and entry.dimensions else {}
+    # The model and its width are part of the key, so vectors of two spaces never meet.
+    space = "/".join([choice.provider, choice.model, *map(str, width.values())])
     keys = {text: f"{space}/{hashlib.sha256(text.encode(errors='replace')).hexdigest()}" for text in masked}
     cache, cost = bench.cache("vector"), 0
     stored = await cache.get_many(keys.values())
@@ -88,7 +90,7 @@ async def _embed(bench: Workbench, texts: Sequence[str]) -> tuple[list[Sequence[
     for at in range(0, len(missing), _TEXTS_PER_CALL):
         chunk = missing[at : at + _TEXTS_PER_CALL]
         completion = await bench.client.complete(
-            "embeddings", {"model": choice.model, "input": chunk}, "embed"
+            "embeddings", {"model": choice.model, "input": chunk, **width}, "embed"
         )
         vectors, cost = read_vectors(completion.body), cost + completion.cost
         if len(vectors) != len(chunk):

@@ -22,6 +22,19 @@ def test_the_file_can_name_every_dialect():
     assert get_args(DialectWord) == get_args(DialectName)
 
 
+def own_price(purpose, usd):
+    rates = f"input_usd_per_mtok = {usd}\noutput_usd_per_mtok = {usd}\n"
+    return f'[models.{purpose}]\nmodel = "m"\n[models.{purpose}.pricing]\n{rates}'
+
+
+def test_a_price_under_a_purpose_is_its_models_price():
+    file = parse_project_file(own_price("check", 2) + own_price("screen", "2.0"))
+    plain = parse_project_file(price("m", 2, 2) + '[models.check]\nmodel = "m"\n[models.screen]\nmodel = "m"')
+    assert file.model_dump() == plain.model_dump()
+    # Workers are sent only what is marked as set.
+    assert file.model_dump(exclude_unset=True)["prices"].keys() == {"m"}
+
+
 def test_a_price_keeps_its_exact_decimals():
     assert parse_project_file(price("m", "0.1", "0.3")).prices["m"].output_usd_per_mtok == Decimal("0.3")
 
@@ -37,7 +50,12 @@ def test_a_price_keeps_its_exact_decimals():
         (price("m", 1, 1, "input_usd_per_token = 8"), "Did you mean input_usd_per_mtok"),
         (price("m", 1, 1, "long_context_above_tokens = 5"), "go together"),
         (price("m", 1, 1, "tier_multipliers = { priority = 0 }"), "greater than 0"),
-        ('[models.check]\nmodel = "m"\n[models.check.pricing]', "under [prices."),
+        (own_price("check", 1) + "output_per_mtok = 1", "Did you mean output_usd_per_mtok"),
+        (own_price("check", "0.000003"), "prices per token"),
+        (own_price("check", 1) + price("m", 2, 2), "a second, different price"),
+        (own_price("check", 1) + own_price("screen", 2), "a second, different price"),
+        ('[models.check]\nmodel = "m"\npricing = "free"', "goes under the provider"),
+        ('[models.check]\nmodel = "m"\ndimensions = 256', "only under [models.embed]"),
         ('[providers.p]\nendpoint = "bedrock"', 'needs kind = "anthropic"'),
         ('[providers.p]\nkind = "anthropic"\nendpoint = "bedrock"', "needs region"),
         ('[providers.p]\nkind = "anthropic"\nendpoint = "proxy"', "needs base_url"),

@@ -37,6 +37,11 @@ async def test_users_then_neighbours_then_three_canaries(shop):
     assert [golden["id"] for golden in verdict["goldens"] if golden["selected_as"] == "near"] == ["near"]
 
 
+async def test_a_higher_threshold_leaves_no_neighbours(shop):
+    await bless_a_mix(shop)
+    assert reasons(await shop.check({"RATCHET_NEIGHBORHOOD_THRESHOLD": "0.99"})) == {"used": 2, "canary": 3}
+
+
 async def test_the_limit_holds_and_the_report_says_what_it_left_out(shop):
     await bless_a_mix(shop, used=6)
     verdict = await shop.check({"RATCHET_MAX_TRACES_PER_EDIT": "4"})
@@ -78,7 +83,10 @@ async def test_a_providers_vectors_are_stored_by_model(project, upstream):
         shop.edit('model = "a"', f'model = "{model}"', "ratchet.toml")
         verdict = await shop.check(env)
         assert [golden["id"] for golden in verdict["goldens"] if golden["selected_as"] == "near"] == ["far2"]
-    assert [body["model"] for body in upstream.requests if "input" in body] == ["a", "b"]
+    shop.edit('model = "b"', 'model = "b"\ndimensions = 3', "ratchet.toml")
+    await shop.check(env)
+    asked = [(body["model"], body.get("dimensions")) for body in upstream.requests if "input" in body]
+    assert asked == [("a", None), ("b", None), ("b", 3)]
 
 
 def test_the_local_embedder_reads_other_word_forms_and_scripts():
