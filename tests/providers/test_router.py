@@ -151,3 +151,19 @@ Router(load_config(pathlib.Path({str(tmp_path)!r}), {{}})).route(DIALECTS["chat"
 print(sorted({{"aiohttp", "botocore", "genai_prices", "google.auth"}} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+
+
+@pytest.mark.parametrize(
+    ("variable", "purpose"),
+    [
+        ("RATCHET_MODEL_NANO", "screen"),
+        ("RATCHET_MODEL_SUPER", "check"),
+        ("RATCHET_MODEL_ULTRA", "adjudicate"),
+        ("RATCHET_MODEL_EMBED", "embed"),
+    ],
+)
+def test_each_built_in_model_can_be_replaced(tmp_path, variable, purpose):
+    router = router_of(tmp_path, **{variable: "mine"})
+    assert router.model_for(purpose).model == "mine"
+    if purpose != "embed":
+        assert prepared(router, model=models.TIER_OF[purpose])[1]["model"] == "mine"

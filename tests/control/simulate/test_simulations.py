@@ -246,3 +246,13 @@ async def test_the_replayed_mode_prefers_a_real_verdict_and_computes_a_missing_o
         done = await host.ended(edit, name)
         assert (done.recorded, done.simulated, done.base) == (True, True, one.base)
     assert len(host.jobs) == 1
+
+
+async def test_the_time_to_revert_and_the_batch_size_are_settings(host_with):
+    host = await host_with(RATCHET_SIMULATE_RESET_S="5", RATCHET_SIMULATE_BATCH_SIZE="7")
+    await host.run()
+    assert [job.batch_size for job in host.jobs] == [7]
+    host.now += 4
+    assert host.desk()
+    host.now += 1
+    assert host.desk() is None

@@ -109,6 +109,7 @@ async def test_a_cluster_is_refused_without_mutual_tls(dask, shop, tmp_path):
     plain = dask.env["RATCHET_DASK_SCHEDULER"].replace("tls:", "tcp:")
     for env, message in [
         ({"RATCHET_DASK_SCHEDULER": plain}, "needs TLS"),
+        ({"RATCHET_DASK_TLS_CA": ""}, "needs mutual TLS"),
         ({"RATCHET_DASK_TLS_CERT": ""}, "needs mutual TLS"),
         ({"RATCHET_DASK_TLS_KEY": "missing.pem"}, "RATCHET_DASK_TLS_KEY names"),
         (stranger, "Cannot reach Dask"),

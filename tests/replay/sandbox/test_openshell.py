@@ -1,10 +1,13 @@
 import asyncio
 import json
+import os
 import sys
 
 import pytest
 
 from ratchet.config.errors import UserError
+from ratchet.config.load import load_config
+from ratchet.replay.sandbox.choose import sandbox_for
 from ratchet.replay.sandbox.scratch import owner_labels
 from tests.support.sandboxes import eventually, python
 
@@ -74,3 +77,15 @@ async def test_sweep_deletes_the_sandboxes_of_the_dead(box):
         box.gateway.CreateSandbox(box.gateway.pb.CreateSandboxRequest(name=name, labels=labels), None)
     await box.sandbox.sweep()
     assert box.containers() == ["not-ours"]
+
+
+async def test_its_ports_are_opened_on_the_configured_address(box, monkeypatch):
+    addresses, start_server = [], asyncio.start_server
+
+    def watched(handle, host, *rest, **options):
+        addresses.append(host)
+        return start_server(handle, host, *rest, **options)
+
+    monkeypatch.setattr(asyncio, "start_server", watched)
+    await sandbox_for(load_config(box.root, os.environ | {"RATCHET_OPENSHELL_BIND": "localhost"})).check()
+    assert set(addresses) == {"localhost"}
