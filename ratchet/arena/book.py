@@ -14,6 +14,7 @@ from msgspec import Struct, json
 from ratchet.arena.ballots import Ballot
 from ratchet.arena.log import MANIFEST, ROUNDS, arena_folder, read_lines, read_manifest, tournaments
 from ratchet.arena.records import Answer, Manifest, Round
+from ratchet.arena.schedule import digest_of
 from ratchet.config.errors import UserError
 from ratchet.config.load import Config
 from ratchet.wire.jsonio import dumps
@@ -44,9 +45,10 @@ def _writing(path: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def sole_run(config: Config, digest: str) -> Iterator[None]:
-    """The OS frees the lock however its holder dies."""
-    path = arena_folder(config) / "locks" / digest[:32]
+def sole_run(config: Config, manifest: Manifest) -> Iterator[None]:
+    """One lock for all tournaments of a kind. The OS frees it however its holder dies."""
+    kind = digest_of(manifest.config_digest, manifest.prompts_digest)
+    path = arena_folder(config) / "locks" / f"{kind[:32]}.lock"
     with _writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         file = path.open("wb")

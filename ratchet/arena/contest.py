@@ -11,15 +11,17 @@ from msgspec.structs import replace
 from ratchet.arena.book import Book, new_id, sole_run, unfinished
 from ratchet.arena.jury import check_panels
 from ratchet.arena.log import arena_folder, read_manifest
+from ratchet.arena.masking import masked_json
 from ratchet.arena.models import Models
 from ratchet.arena.pool import Pool
 from ratchet.arena.preflight import Estimate, Room, check_prices, estimate, room_under_caps
 from ratchet.arena.probe import probe
-from ratchet.arena.prompts import PromptSet
+from ratchet.arena.prompts import PromptSet, without_repeats
 from ratchet.arena.records import FORMAT, Entrant, Manifest, Round
 from ratchet.arena.schedule import RoundRobin, Schedule, digest_of
 from ratchet.arena.tournament import Tournament
 from ratchet.config.load import Config
+from ratchet.config.text import count_of
 from ratchet.wire.errors import ApiError
 
 # These may change between a run and its resumption, since they shape no result.
@@ -78,10 +80,10 @@ def new_manifest(models: Models, pool: Pool, prompts_source: str, prompts_digest
         simulated=models.simulated,
         entrants=tuple(Entrant(model=c.key, name=c.name, model_id=c.model) for c in pool.candidates),
         judges=rules.judges,
-        criteria=models.mask(rules.criteria),
+        criteria=models.vault.mask(rules.criteria),
         seed=rules.seed,
-        prompts_source=models.mask(prompts_source),
-        config=models.mask_json(rules.model_dump(mode="json")),
+        prompts_source=models.vault.mask(prompts_source),
+        config=masked_json(models.vault, rules.model_dump(mode="json")),
         config_digest=digest_of(shaping),
         prompts_digest=prompts_digest,
     )
@@ -97,9 +99,8 @@ def checked_providers(models: Models, names: list[str]) -> dict[str, str]:
 @contextlib.asynccontextmanager
 async def claimed(config: Config, manifest: Manifest, *, fresh: bool) -> AsyncIterator[tuple[Manifest, Book]]:
     """The interrupted tournament of the same kind, or else this new one. Nobody else can run it meanwhile."""
-    digests = manifest.config_digest, manifest.prompts_digest
-    with sole_run(config, digest_of(*digests)):
-        if not fresh and (folder := unfinished(config, *digests)):
+    with sole_run(config, manifest):
+        if not fresh and (folder := unfinished(config, manifest.config_digest, manifest.prompts_digest)):
             yield read_manifest(folder), Book(folder)
         else:
             yield manifest, Book(arena_folder(config) / manifest.id)
@@ -109,13 +110,19 @@ async def claimed(config: Config, manifest: Manifest, *, fresh: bool) -> AsyncIt
 async def round_robin(
     config: Config, models: Models, pool: Pool, prompts: PromptSet, *, fresh: bool
 ) -> AsyncIterator[Contest]:
+    prompts = without_repeats(prompts)
     notes = [*pool.notes, *prompts.notes, *check_panels(pool)]
+    if (count := len(prompts.prompts)) > (used := pool.rules.max_rounds):
+        notes.append(
+            f"Only {used:,} of the {count:,} prompts will be used, since max_rounds is {used:,}. "
+            f"To use them all, add --max-rounds {count}."
+        )
     if config.settings.ratchet_capture == "off":
         notes.append("A tournament stores its prompts and answers, masked, although RATCHET_CAPTURE is off.")
     called = [*(each.model for each in pool.candidates), *pool.judges, *pool.rules.replacement_judges]
     draft = replace(
         new_manifest(models, pool, prompts.source, digest_of(prompts.prompts)),
-        dataset=prompts.dataset and models.mask_json(prompts.dataset),
+        dataset=prompts.dataset and masked_json(models.vault, prompts.dataset),
         providers=checked_providers(models, called),
     )
     async with claimed(config, draft, fresh=fresh) as (manifest, book):
@@ -131,7 +138,7 @@ async def round_robin(
             room=await room_under_caps(models),
             summary=(
                 f"{len(pool.candidates)} candidates from {pool.source}. Each pair meets on "
-                f"{schedule.per_match} of the {len(prompts.prompts):,} prompts in {prompts.source}."
+                f"{count_of(schedule.per_match, 'prompt')} from {prompts.source}."
             ),
             notes=tuple(notes),
         )

@@ -81,6 +81,11 @@ def outcome_of(votes: Sequence[Vote], minimum: int) -> Outcome:
     return choice if 2 * count > len(decisive) else "tie"
 
 
+def too_few_voted(votes: Sequence[Vote], minimum: int) -> bool:
+    """Whether failures alone kept the round from being decided. An abstention is no failure."""
+    return sum(not vote.error for vote in votes) < minimum
+
+
 async def _ask_afresh(judge: str, swapped: bool, ask: Callable[[], Awaitable[Ballot]]) -> Ballot:
     return await ask()
 

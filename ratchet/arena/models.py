@@ -10,8 +10,8 @@ from ratchet.providers.router import ModelChoice, Router
 from ratchet.proxy.caller import Caller
 from ratchet.proxy.client import PipelineClient
 from ratchet.proxy.pipeline import Pipeline
+from ratchet.traces.privacy.vault import Vault
 from ratchet.wire.errors import ApiError
-from ratchet.wire.jsonio import Json, as_object, dumps_text, loads
 
 T = TypeVar("T")
 
@@ -21,12 +21,16 @@ PAUSES_S = (1.0, 3.0, 9.0)
 STOP_CODES = ("budget_exceeded", "budget_busy", "ledger_unavailable", "arena_stopped")
 
 
+def is_outage(error: ApiError) -> bool:
+    """No connection, a bad key, no credit, or a rate limit that outlasts every pause: no fault of a model."""
+    return error.code == "upstream_unreachable" or error.status in (401, 402, 429)
+
+
 @dataclass(frozen=True)
 class Models:
     pipeline: Pipeline
     router: Router
-    # Swaps personal data for stand-ins, and removes credentials.
-    mask: Callable[[str], str]
+    vault: Vault
     envelope: Envelope | None = None
     # Once this is set, no new call leaves.
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
@@ -47,9 +51,6 @@ class Models:
     def spent(self) -> int:
         """By every call made so far, failed ones included."""
         return sum(counts[1] for counts in self.pipeline.tally.calls.values())
-
-    def mask_json(self, value: Json) -> Json:
-        return as_object(loads(self.mask(dumps_text(value))))
 
     def choice(self, model: str) -> ModelChoice:
         """Raises ApiError when no provider serves it."""

@@ -11,6 +11,7 @@ from ratchet.config.load import Config
 from ratchet.config.text import count_of
 from ratchet.providers.doors.door import url_below
 from ratchet.providers.doors.keyed import key_header
+from ratchet.providers.offers import is_orq, orq_root
 from ratchet.providers.provider import Provider, providers_of
 from ratchet.providers.reading import Reader, item_id
 from ratchet.providers.usual import ORQ_HOST, ORQ_KEY
@@ -19,14 +20,13 @@ from ratchet.wire.jsonio import Json, as_object, as_objects, as_text, text_or_js
 PAGE_SIZE = 50
 
 _PLACEHOLDER = re.compile(r"\{\{\s*([^{}\s]{1,200})\s*\}\}")
-_ROUTER_PATH = re.compile(r"/v\d/router/?(?=\?|$)")
 
 
 async def read_dataset(config: Config, dataset_id: str) -> PromptSet:
     if not re.fullmatch(r"[A-Za-z0-9_-]{1,128}", dataset_id):
         raise UserError("Write --prompts orq:ID, where ID is the dataset's id: letters, digits, _ and -.")
     provider = _orq(config)
-    host, what = _ROUTER_PATH.sub("", provider.url), f"the dataset {dataset_id}"
+    host, what = orq_root(provider), f"the dataset {dataset_id}"
     prompts: list[Prompt] = []
     skipped, name = 0, dataset_id
     async with Reader(host, key_header(provider, "bearer")) as reader:
@@ -51,7 +51,7 @@ async def read_dataset(config: Config, dataset_id: str) -> PromptSet:
 def _orq(config: Config) -> Provider:
     """A provider in ratchet.toml beats ORQ_BASE_URL, so that no run is split between two hosts."""
     for provider in providers_of(config):
-        if provider.entry.api_key_env == ORQ_KEY or f".{provider.host}".endswith(".orq.ai"):
+        if is_orq(provider):
             return provider
     if not (key := config.variable(ORQ_KEY)):
         raise UserError(

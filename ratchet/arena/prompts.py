@@ -31,6 +31,17 @@ def numbered_prompt(number: int, text: str, category: object, metadata: Json) ->
     return Prompt(f"p{number}", _whole(text), _whole(label) or "general", metadata)
 
 
+def without_repeats(found: PromptSet) -> PromptSet:
+    """A repeat would be paid for again, and would pass for fresh evidence in the intervals."""
+    first: dict[str, Prompt] = {}
+    for prompt in found.prompts:
+        first.setdefault(prompt.text.strip(), prompt)
+    if not (repeats := len(found.prompts) - len(first)):
+        return found
+    note = f"Skipped {count_of(repeats, 'repeated prompt')}. The first of each is kept."
+    return found._replace(prompts=tuple(first.values()), notes=(*found.notes, note))
+
+
 def read_prompts(path: Path, source: str | None = None) -> PromptSet:
     prompts: list[Prompt] = []
     skipped: list[int] = []

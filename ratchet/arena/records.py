@@ -16,12 +16,16 @@ class Prompt(Struct, frozen=True):
     text: str
     category: str = "general"
     metadata: dict[str, Any] = {}
+    # The personal data that `text` has stand-ins for, encrypted.
+    originals: str = ""
 
 
 class Answer(Struct, frozen=True, kw_only=True):
     # The candidate's key, unique in its pool.
     model: str
     text: str = ""
+    # As in Prompt.
+    originals: str = ""
     reasoning: str = ""
     truncated: bool = False
     first_token_ms: int | None = None

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
+from ratchet.arena.jury import too_few_voted
 from ratchet.arena.pool import Pool
 from ratchet.arena.records import Prompt, Round
 from ratchet.config.errors import UserError
@@ -79,7 +80,7 @@ class RoundRobin(Schedule):
 
     def resolved(self, played: Round) -> None:
         # Where judges failed or are too few, another prompt would only be paid for in vain.
-        if played.outcome != "inconclusive" or sum(not vote.error for vote in played.votes) < self._minimum:
+        if played.outcome != "inconclusive" or too_few_voted(played.votes, self._minimum):
             return
         match = (played.a.model, played.b.model)
         if (drawn := self._drawn[match]) < len(self._order):

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from ratchet.arena.answers import answer_in_two_tries
 from ratchet.arena.ballots import Ballot
 from ratchet.arena.book import Book
-from ratchet.arena.jury import Jury
-from ratchet.arena.models import STOP_CODES, Models
+from ratchet.arena.jury import Jury, Ruling, too_few_voted
+from ratchet.arena.masking import sealed_answer, sealed_prompt, unsealed
+from ratchet.arena.models import STOP_CODES, Models, is_outage
 from ratchet.arena.pool import Pool
 from ratchet.arena.records import Answer, Prompt, Round
 from ratchet.arena.schedule import Fixture, Schedule
@@ -17,16 +18,13 @@ from ratchet.arena.together import together
 from ratchet.judge.fence import one_line
 from ratchet.wire.errors import ApiError
 
-# A bad key, no credit, or a rate limit that outlasts every pause.
-_ACCOUNT_STATUSES = (401, 402, 429)
-
 
 def ballot_key(round_id: str, judge: str, swapped: bool) -> tuple[str, ...]:
     return round_id, judge, "BA" if swapped else "AB"
 
 
 class Tournament:
-    """Judges are shown what the log holds, masked, so that a resumed or re-judged round is the same round."""
+    """Judges read what was really asked and answered, since a stand-in can make a right answer wrong."""
 
     def __init__(self, models: Models, pool: Pool, schedule: Schedule, book: Book, *, masked: bool) -> None:
         self._models = models
@@ -36,6 +34,8 @@ class Tournament:
         self._jury = Jury(models, pool)
         self._prompts_are_masked = masked
         self._asked: dict[tuple[str, ...], asyncio.Task[Answer]] = {}
+        # Only those that masking changed. They still have what looked like a credential.
+        self._as_written: dict[tuple[str, ...], Answer] = {}
         self._stopped_by: ApiError | None = None
 
     async def play(self, on_round: Callable[[Round], None]) -> ApiError | None:
@@ -66,26 +66,44 @@ class Tournament:
         self._models.stopping.set()
 
     async def _round(self, fixture: Fixture) -> Round:
-        async def recall(judge: str, swapped: bool, ask: Callable[[], Awaitable[Ballot]]) -> Ballot:
-            key, mask = ballot_key(fixture.id, judge, swapped), self._models.mask
-            if key not in self._book.ballots:
-                try:
-                    ballot = await ask()
-                except ApiError as error:
-                    self._stop(error)
-                    raise
-                ballot = replace(
-                    ballot, reason=mask(ballot.reason), error=ballot.error and mask(ballot.error)
-                )
-                await self._book.add_ballot(key, ballot)
-            return self._book.ballots[key]
-
-        a, b = await together(self._answer(key, fixture.prompt) for key in (fixture.a, fixture.b))
-        prompt = fixture.prompt if self._prompts_are_masked else self._masked(fixture.prompt)
-        votes, outcome = await self._jury.judge(prompt, a, b, recall)
+        prompt = fixture.prompt
+        a, b = await together(self._answer(key, prompt) for key in (fixture.a, fixture.b))
+        votes, outcome = await self._judge(fixture, a, b)
+        if not self._prompts_are_masked:
+            prompt = sealed_prompt(self._models.vault, prompt)
         played = Round(id=fixture.id, prompt=prompt, a=a, b=b, votes=votes, outcome=outcome)
         await self._book.add_round(played)
         return played
+
+    async def _judge(self, fixture: Fixture, *answers: Answer) -> Ruling:
+        """Raises ApiError if an outage leaves too few judges, so that the round waits for the next run."""
+        vault, outages = self._models.vault, []
+
+        async def recall(judge: str, swapped: bool, ask: Callable[[], Awaitable[Ballot]]) -> Ballot:
+            key = ballot_key(fixture.id, judge, swapped)
+            if key in self._book.ballots:
+                return self._book.ballots[key]
+            try:
+                ballot = await ask()
+            except ApiError as error:
+                self._stop(error)
+                raise
+            fault = ballot.error and vault.mask(ballot.error)
+            ballot = replace(ballot, reason=vault.mask(ballot.reason), error=fault)
+            if ballot.outage:
+                message = f"The judge {judge} could not be called, which leaves too few. {fault}"
+                outages.append(ApiError(503, ballot.outage, message))
+            else:
+                await self._book.add_ballot(key, ballot)
+            return ballot
+
+        a, b = (
+            self._as_written.get((each.model, fixture.prompt.id)) or unsealed(vault, each) for each in answers
+        )
+        ruling = await self._jury.judge(unsealed(vault, fixture.prompt), a, b, recall)
+        if outages and too_few_voted(ruling.votes, self._pool.rules.min_successful_judges):
+            raise outages[0]
+        return ruling
 
     async def _answer(self, candidate: str, prompt: Prompt) -> Answer:
         key = (candidate, prompt.id)
@@ -96,22 +114,24 @@ class Tournament:
         return await self._asked[key]
 
     async def _generate(self, key: str, prompt: Prompt) -> Answer:
-        candidate, mask = self._pool.candidate(key), self._models.mask
+        candidate, vault = self._pool.candidate(key), self._models.vault
         assert candidate
         try:
             silence_s = self._pool.rules.stream_read_timeout_s
-            answer = await answer_in_two_tries(self._models, candidate, prompt.text, silence_s)
-            answer = replace(answer, text=mask(answer.text), reasoning=mask(answer.reasoning))
+            written = await answer_in_two_tries(self._models, candidate, prompt.text, silence_s)
         except ApiError as error:
             # These are no fault of the model's, so its rounds wait for the next run and are not voided.
-            if error.code in (*STOP_CODES, "upstream_unreachable") or error.status in _ACCOUNT_STATUSES:
+            if error.code in STOP_CODES:
                 self._stop(error)
                 raise
-            answer = Answer(model=key, error=one_line(mask(error.message), 600))
+            if is_outage(error):
+                self._stop(
+                    ApiError(503, error.code, f"{candidate.name} could not be called. {error.message}")
+                )
+                raise
+            written = Answer(model=key, error=one_line(vault.mask(error.message), 600))
+        answer = sealed_answer(vault, written)
+        if answer.text != written.text:
+            self._as_written[key, prompt.id] = written
         await self._book.add_answer((key, prompt.id), answer)
         return answer
-
-    def _masked(self, prompt: Prompt) -> Prompt:
-        mask = self._models.mask
-        metadata = self._models.mask_json(prompt.metadata)
-        return Prompt(prompt.id, mask(prompt.text), mask(prompt.category), metadata)

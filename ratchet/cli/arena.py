@@ -10,7 +10,6 @@ from ratchet.cli import arena_review
 from ratchet.cli.arguments import MaxUsd, optional_usd
 from ratchet.cli.output import SIMULATED, AsJson, Status, note, print_json, say, table
 from ratchet.cli.running import configured, with_services
-from ratchet.config.money import dollars, usd_text
 
 if TYPE_CHECKING:
     from ratchet.daemon.services import Services
@@ -140,36 +139,22 @@ def show_pool(pool_file: PoolFile = None, as_json: AsJson = False) -> None:
 
 
 @app.command(name="models")
-def show_models(as_json: AsJson = False) -> None:
+def show_models(
+    text: Annotated[str, typer.Argument(metavar="[TEXT]", help="Only the ids that hold this.")] = "",
+    as_json: AsJson = False,
+) -> None:
     """List each provider's models, with the prices that Ratchet would charge for them."""
+    from ratchet.cli.arena_models import listed_json, print_models
     from ratchet.providers.listing import list_models
 
     config = configured()
-    models, problems = with_services(lambda _: list_models(config), config)
+    found, problems = with_services(lambda _: list_models(config), config)
+    models = [each for each in found if text.casefold() in each.model.casefold()]
     for problem in problems:
         note(f"Warning: {problem}")
     if as_json:
-        items = [
-            {
-                "provider": each.provider,
-                "model": each.model,
-                "input_usd_per_mtok": None if each.input_price is None else usd_text(each.input_price),
-                "output_usd_per_mtok": None if each.output_price is None else usd_text(each.output_price),
-                "price_source": each.price_source,
-            }
-            for each in models
-        ]
+        items = [listed_json(each) for each in models]
         print_json({"simulated": config.simulated, "models": items, "problems": problems})
     else:
-        say(f"Dollars for a million tokens{f' {SIMULATED}' if config.simulated else ''}\n")
-        rows = [
-            (
-                model,
-                provider,
-                *("" if p is None else dollars(p) for p in prices),
-                source or "none: add [prices]",
-            )
-            for provider, model, *prices, source in models
-        ]
-        table(("Model", "Provider", "Input", "Output", "Price from"), rows)
+        print_models(models, config.simulated)
     raise typer.Exit(Status.WARN if problems else Status.FINE)

@@ -39,7 +39,7 @@ async def conduct(contest: Contest, *, yes: bool, as_json: bool, earlier: Sequen
     _print_result(contest, rounds, earlier, stopped_by, as_json)
     failed = _note_failures(rounds)
     if not contest.manifest.finished:
-        cause = f" {contest.models.mask(stopped_by.message)}" if stopped_by else ""
+        cause = f" {contest.models.vault.mask(stopped_by.message)}" if stopped_by else ""
         note(f"Stopped after {len(rounds):,} of {count_of(contest.schedule.total, 'round')}.{cause}")
         note("Every answer and vote so far is kept. The same command resumes.")
         return 128 + interrupts.signal if interrupts.signal else Status.WARN
@@ -122,6 +122,8 @@ def _note_failures(rounds: Sequence[Round]) -> bool:
         note(f"Warning: {model} failed twice on a prompt, which voids those rounds. {error}")
     for judge, error in judges.items():
         note(f"Warning: the judge {judge} lost votes to errors. {error}")
+    if answers:
+        note("A call that breaks off is charged its whole reservation, which may be more than was billed.")
     if judges:
         note("`ratchet arena rejudge` judges the same answers again.")
     return bool(answers or judges)

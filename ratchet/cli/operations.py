@@ -28,7 +28,7 @@ def purge(
         str | None,
         typer.Option(metavar="WHEN", help="A span (30d) or a date. Default: RATCHET_RETENTION_DAYS."),
     ] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Every run that is not blessed.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="All of them, except blessed runs.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Count them and delete nothing.")] = False,
     forget_key: Annotated[
         bool,
@@ -36,7 +36,7 @@ def purge(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Delete the content of old runs. Goldens and spend never change."""
+    """Delete the content of old runs, battles and tournaments. Goldens and spend never change."""
     from ratchet.daemon import upkeep
 
     config, now = configured(), time.time()
@@ -52,12 +52,16 @@ def purge(
         raise UserError("Say what to purge: --older-than 30d or --all, or set RATCHET_RETENTION_DAYS.")
     zone = ZoneInfo(config.settings.ratchet_budget_tz)
     before = now if everything else _cutoff(f"{days}d" if older_than is None else older_than, now, zone)
-    runs = with_services(lambda services: upkeep.purge(services, before, dry_run=dry_run), config)
+    purged = with_services(lambda services: upkeep.purge(services, before, dry_run=dry_run), config)
     if as_json:
-        return print_json({"runs": runs, "dry_run": dry_run})
+        return print_json(purged._asdict() | {"dry_run": dry_run})
     which = "" if everything else f" last active before {datetime.fromtimestamp(before, zone):%Y-%m-%d %H:%M}"
     done = "Would purge" if dry_run else "Purged"
-    return say(f"{done} {count_of(runs, 'run')}{which}. Goldens and spend are unchanged.")
+    counts = [count_of(purged.runs, "run")]
+    counts += [
+        count_of(n, noun) for n, noun in ((purged.battles, "battle"), (purged.tournaments, "tournament")) if n
+    ]
+    return say(f"{done} {', '.join(counts)}{which}. Goldens and spend are unchanged.")
 
 
 def _cutoff(text: str, now: float, zone: ZoneInfo) -> float:

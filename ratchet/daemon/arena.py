@@ -20,9 +20,7 @@ async def open_models(services: Services, max_usd: int | None = None) -> Models:
 
     async def open_part() -> Models:
         router, ledger, traces = await services.router(), await services.ledger(), await services.traces()
-        return Models(
-            Pipeline(router, ledger, secrets=services.config.secret_values), router, traces.vault.mask
-        )
+        return Models(Pipeline(router, ledger, secrets=services.config.secret_values), router, traces.vault)
 
     models = await services.once("arena models", open_part)
     if max_usd is None:

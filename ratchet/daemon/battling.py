@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from ratchet.arena.battle.schema import ARENA_FILE, open_arena_file
+from ratchet.arena.battle.schema import open_arena_file
 from ratchet.daemon.services import Services
 
 if TYPE_CHECKING:
@@ -45,17 +45,3 @@ async def open_battles(services: Services, clock: Callable[[], float] = time.tim
         return battles
 
     return await services.once("battles", open_part)
-
-
-async def purge_battles(services: Services, before: float) -> int:
-    """Removes the words of battles begun before that time, and keeps the leaderboard. It needs no key."""
-    from ratchet.arena.battle.store import purge
-
-    folder = services.settings.ratchet_data_dir
-    if not (folder / ARENA_FILE).exists():
-        return 0
-    db = await open_arena_file(folder)
-    try:
-        return await purge(db, before)
-    finally:
-        await db.close()

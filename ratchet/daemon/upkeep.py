@@ -4,9 +4,13 @@ import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator
+from typing import NamedTuple
 
 import structlog
 
+from ratchet.arena.battle import purge as old_battles
+from ratchet.arena.battle.schema import ARENA_FILE, open_arena_file
+from ratchet.arena.log import tournaments
 from ratchet.config.errors import UserError
 from ratchet.config.text import count_of
 from ratchet.daemon.services import Services
@@ -25,6 +29,12 @@ _INDEXED_WHILE_BUSY = 50
 log = structlog.get_logger()
 
 
+class Purged(NamedTuple):
+    runs: int
+    battles: int
+    tournaments: int
+
+
 @contextlib.asynccontextmanager
 async def traces_file(services: Services) -> AsyncIterator[Database]:
     db = await open_traces_file(services.settings.ratchet_data_dir)
@@ -34,7 +44,15 @@ async def traces_file(services: Services) -> AsyncIterator[Database]:
         await db.close()
 
 
-async def purge(services: Services, before: float, *, dry_run: bool = False, thorough: bool = True) -> int:
+async def purge(services: Services, before: float, *, dry_run: bool = False, thorough: bool = True) -> Purged:
+    """`thorough` also rewrites each database, so that no scrap of deleted text stays in its file."""
+    # First, since it needs no free space.
+    tournaments = await _purge_tournaments(services, before, dry_run)
+    runs = await _purge_traces(services, before, dry_run, thorough)
+    return Purged(runs, await _purge_battles(services, before, dry_run, thorough), tournaments)
+
+
+async def _purge_traces(services: Services, before: float, dry_run: bool, thorough: bool) -> int:
     data = services.settings.ratchet_data_dir
     if not (data / TRACES_FILE).exists():
         return 0
@@ -45,28 +63,57 @@ async def purge(services: Services, before: float, *, dry_run: bool = False, tho
         if await count_purgeable(db, before):
             (data / debug_log.FILE_NAME).unlink(missing_ok=True)
         purged = await purge_runs(db, before)
-        try:
-            if thorough:
-                await rewrite(db)
-        except StoreError as error:
-            raise UserError(
-                f"Purged {count_of(purged, 'run')}, but scraps may remain until the file can be rewritten "
-                f"({error}). Free as much space as {db.path} takes, and purge again."
-            ) from None
+        if thorough:
+            await _rewrite(db, count_of(purged, "run"))
         return purged
+
+
+async def _purge_battles(services: Services, before: float, dry_run: bool, thorough: bool) -> int:
+    data = services.settings.ratchet_data_dir
+    if not (data / ARENA_FILE).exists():
+        return 0
+    db = await open_arena_file(data)
+    try:
+        if dry_run:
+            return await old_battles.count_purgeable(db, before)
+        purged = await old_battles.purge(db, before)
+        if thorough:
+            await _rewrite(db, count_of(purged, "battle"))
+        elif purged:
+            await db.empty_log()
+        return purged
+    finally:
+        await db.close()
+
+
+async def _purge_tournaments(services: Services, before: float, dry_run: bool) -> int:
+    if not tournaments(services.config):
+        return 0
+    from ratchet.arena.purge import purge_tournaments
+
+    return await asyncio.to_thread(purge_tournaments, services.config, before, dry_run=dry_run)
+
+
+async def _rewrite(db: Database, purged: str) -> None:
+    try:
+        await rewrite(db)
+    except StoreError as error:
+        raise UserError(
+            f"Purged {purged}, but scraps may remain until the file can be rewritten "
+            f"({error}). Free as much space as {db.path} takes, and purge again."
+        ) from None
 
 
 async def apply_retention(services: Services) -> None:
     settings, now = services.settings, time.time()
-    if not (settings.ratchet_data_dir / TRACES_FILE).exists():
-        return
     try:
-        async with traces_file(services) as db:
-            await purge_cache(db, now, settings.ratchet_cache_ttl_days)
+        if (settings.ratchet_data_dir / TRACES_FILE).exists():
+            async with traces_file(services) as db:
+                await purge_cache(db, now, settings.ratchet_cache_ttl_days)
         days = settings.ratchet_retention_days
         # Rewriting a large file every hour would hold up recording.
-        if days and (purged := await purge(services, now - days * 86400, thorough=False)):
-            log.info("purged runs past retention", runs=purged)
+        if days and any(purged := await purge(services, now - days * 86400, thorough=False)):
+            log.info("purged content past retention", **purged._asdict())
     except (StoreError, UserError) as error:
         log.warning("retention not applied; it will be tried again", cause=error)
 

@@ -43,16 +43,16 @@ def find_tariff(config: Config, provider: Provider, model: str, now: float, *, g
         "model_unpriced",
         f"Ratchet has no price for {model!r} at {provider.name}, so it cannot cap the call."
         f"{did_you_mean(model, config.file.prices)} Add its price, in dollars per million tokens, to "
-        f"ratchet.toml:\n\n{price_lines(model, generates=generates)}\n\n"
+        f"ratchet.toml:\n\n{price_lines(model, output_usd='...' if generates else '0')}\n\n"
         f'If the server charges nothing, write pricing = "free" under [providers.{provider.name}].',
         param="model",
     )
 
 
-def price_lines(model: str, *, generates: bool = True) -> str:
+def price_lines(model: str, input_usd: str = "...", output_usd: str = "...") -> str:
     return (
         f"[prices.{json.dumps(model, ensure_ascii=False)}]\n"
-        f"input_usd_per_mtok = ...\noutput_usd_per_mtok = {'...' if generates else 0}"
+        f"input_usd_per_mtok = {input_usd}\noutput_usd_per_mtok = {output_usd}"
     )
 
 

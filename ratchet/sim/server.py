@@ -65,11 +65,13 @@ class Simulator:
         message = reply_to(
             Conversation(new.setup, (*new.messages[:fixed], *turns)), self._noise, self._random
         )
-        wanted = tokens.count_message(message)
+        thought = tokens.count_reasoning(message)
+        wanted = thought + tokens.count_message(message)
         output = min(wanted, demand.output_limit or wanted)
+        reasoning = min(thought, output)
         reply = Reply(
-            message=message if output == wanted else tokens.cut_to(message, output),
-            usage=Usage(input=earlier_tokens + _input_tokens(new, body), output=output),
+            message=message if output == wanted else tokens.cut_to(message, output - reasoning),
+            usage=Usage(input=earlier_tokens + _input_tokens(new, body), output=output, reasoning=reasoning),
             id=f"{_ID_PREFIXES[dialect.name]}sim{secrets.token_hex(12)}",
             truncated=output < wanted,
         )

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from ratchet.wire.conversation import Conversation, Message, said
-from ratchet.wire.jsonio import dumps
+from ratchet.wire.jsonio import as_text, dumps
 
 _BYTES_PER_TOKEN = 4
 _PER_MESSAGE = 3
@@ -15,6 +15,13 @@ def count_text(text: str) -> int:
 
 def count_message(message: Message) -> int:
     return max(1, count_text(message.text + "".join(c.name + c.arguments for c in message.tool_calls)))
+
+
+def count_reasoning(message: Message) -> int:
+    thoughts = [part.native or {} for part in message.parts if part.kind == "reasoning"]
+    return sum(
+        count_text(as_text(each.get("thinking") or each.get("reasoning_content"))) for each in thoughts
+    )
 
 
 def count_input(conversation: Conversation) -> int:

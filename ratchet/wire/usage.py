@@ -55,6 +55,8 @@ class Usage(Struct, frozen=True, kw_only=True, omit_defaults=True):
     audio_input: int = 0
     output: int = 0
     audio_output: int = 0
+    # How much of `output` that is. It changes no price, so it is written for the simulator and never read.
+    reasoning: int = 0
     web_searches: int = 0
     file_searches: int = 0
     # A hosted tool ran whose fee these counts do not show.

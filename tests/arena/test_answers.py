@@ -88,6 +88,8 @@ async def test_the_simulator_thinks_only_when_asked_and_differs_by_model(project
     other, _ = await ask(project, candidate("super"))
     assert plain.text == thoughtful.text != other.text
     assert not plain.reasoning
+    assert plain.reasoning_tokens == 0 < thoughtful.reasoning_tokens
+    assert thoughtful.output_tokens == plain.output_tokens + thoughtful.reasoning_tokens
     assert thoughtful.reasoning == "".join(piece for kind, piece in heard if kind == "reasoning") != ""
 
 

@@ -50,7 +50,7 @@ async def test_a_judge_that_fails_is_replaced_but_never_by_a_contestant(project,
         ("j3", "j1", None),
         ("spare", "j3", "B"),
     ]
-    assert (outcome, votes[0].error) == ("B", "Its answer was not JSON.")
+    assert (outcome, votes[0].error) == ("B", 'Its answer held no JSON with a "winner".')
     assert sum(vote.cost for vote in votes) == upstream.bill * 10**9
 
 

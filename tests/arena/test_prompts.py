@@ -5,11 +5,13 @@ from aiohttp import web
 
 from ratchet.arena.prompts import read_prompts
 from ratchet.config.errors import UserError
+from ratchet.providers.offers import prices_in
 from tests.support.arena_stage import arena_table, latest
 from tests.support.commands import ratchet, ratchet_json, refused
 from tests.support.upstream import KEY
 
 ROWS = '{"prompt": "Café\u2028two", "category": "code", "n": 1}\n\n{"note": 1}\n{"prompt": "", "text": "B"}'
+DOLLAR = {"cost": 1, "per": 10**6, "unit": "token", "currency": "USD"}
 POINTS = [
     {
         "_id": "d1",
@@ -80,6 +82,11 @@ def orq(project, upstream):
             return web.Response(status=401)
         if request.path == "/v3/router/models":
             return web.json_response({"data": [{"id": "openai/gpt-5.4"}, {"id": "acme/unheard-of"}]})
+        if request.path == "/v2/model-catalog":
+            price = {"currency": "USD", "per": 1000, "unit": "tokens"}
+            pricing = {"input": price | {"cost": 0.0003}, "output": price | {"cost": 0.0012}}
+            ids = ("acme/unheard-of", "acme/not-enabled")
+            return web.json_response({"data": [{"id": each, "pricing": pricing} for each in ids]})
         if request.path == "/v2/datasets/ds1":
             return web.json_response({"_id": "ds1", "display_name": "Trips"})
         if request.path != "/v2/datasets/ds1/datapoints":
@@ -108,6 +115,35 @@ def test_a_dataset_is_read_page_by_page(project, orq):
     assert "letters, digits" in refused(project, *run, "orq:../models")
     assert "Check the key" in refused(project, *run, "orq:ds1", ORQ_API_KEY="wrong")
     assert "ORQ_API_KEY is not set" in refused(project, *run, "orq:ds1", ORQ_API_KEY="")
+
+
+def test_a_catalogues_own_prices_come_as_lines_that_can_be_pasted(project, orq):
+    ratchet(project, "init")
+    (listed,) = ratchet_json(project, "arena", "models", "ACME/")["models"]
+    assert listed["provider_lists"] == {"input_usd_per_mtok": "0.30", "output_usd_per_mtok": "1.20"}
+    lines = ratchet(project, "arena", "models").stdout.partition("put in ratchet.toml:")[2]
+    project.write("ratchet.toml", (project.root / "ratchet.toml").read_text() + lines)
+    (listed,) = ratchet_json(project, "arena", "models", "acme/")["models"]
+    assert (listed["output_usd_per_mtok"], listed["price_source"]) == ("1.20", "ratchet.toml")
+    assert "[prices." not in ratchet(project, "arena", "models").stdout
+
+
+@pytest.mark.parametrize(
+    ("pricing", "prices"),
+    [
+        ({"prompt": "0.0000015", "completion": "0"}, (1_500_000_000, 0)),
+        ({"prompt": "-1", "completion": "-1"}, None),
+        ({"prompt": "NaN", "completion": "1e999999"}, None),
+        ({"prompt": [], "completion": None}, None),
+        ({"input": 3, "output": 15}, None),
+        ({"input": DOLLAR, "output": DOLLAR | {"currency": "EUR"}}, None),
+        ({"input": DOLLAR, "output": DOLLAR | {"per": 0}}, None),
+        ({"input": DOLLAR, "output": DOLLAR | {"unit": "image"}}, None),
+        ({"input": DOLLAR, "output": DOLLAR}, (10**9, 10**9)),
+    ],
+)
+def test_only_a_price_in_dollars_a_token_is_believed(pricing, prices):
+    assert prices_in({"pricing": pricing}) == prices
 
 
 def test_init_makes_orq_a_provider_whose_url_then_beats_the_variable(project, orq):

@@ -9,7 +9,17 @@ from collections import Counter
 from decimal import Decimal
 
 from ratchet.arena.log import tournaments
-from tests.support.arena_stage import fairly, intercept, is_ballot, latest, refusal, set_stage, verdict
+from tests.support.arena_stage import (
+    JUDGES,
+    arena_table,
+    fairly,
+    intercept,
+    is_ballot,
+    latest,
+    refusal,
+    set_stage,
+    verdict,
+)
 from tests.support.commands import ratchet, ratchet_json, refused
 from tests.support.project import wait_until
 
@@ -43,6 +53,7 @@ def test_after_kill_9_only_the_call_in_flight_is_made_again_and_no_two_runs_over
     journal = tournaments(project.config())[0] / "journal.jsonl"
     wait_until(lambda: journal.read_bytes().count(b"\n") == 10)
     assert "already running" in refused(project, *RUN)
+    assert ratchet_json(project, "purge", "--all")["tournaments"] == 0
     process.kill()
     process.wait()
     with journal.open("ab") as file:
@@ -105,6 +116,23 @@ def test_no_credit_voids_nothing_and_only_the_same_tournament_is_resumed(project
     assert not ratchet_json(project, *RUN, RATCHET_UPSTREAM="sim")["resumed"]
     assert ratchet_json(project, *RUN)["resumed"]
     assert not ratchet_json(project, *RUN)["resumed"]
+
+
+def test_a_judges_outage_stops_it_only_where_too_few_are_left(project, upstream):
+    async def down(request, body):
+        return refusal(402, "Out of credit.") if body["model"] == "j2" else None
+
+    set_stage(project, upstream, concurrency=1)
+    intercept(upstream, down)
+    assert "The judge j2 could not be called" in ratchet(project, *RUN, status=3).stderr
+    assert latest(project)[1] == []
+    upstream.handler = None
+    upstream.requests[:] = [body for body in upstream.requests if body["model"] != "j2"]
+    assert ratchet_json(project, *RUN)["rounds"]["rated"] == 6
+    assert (len(upstream.requests), repeats(upstream)) == (CALLS, 0)
+    project.write("three.toml", arena_table(judges=JUDGES))
+    intercept(upstream, down)
+    assert ratchet_json(project, *RUN, "--config", "three.toml")["rounds"]["rated"] == 6
 
 
 def test_spare_rounds_and_a_rejudging_resume_too(project, upstream):

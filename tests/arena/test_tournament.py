@@ -149,6 +149,34 @@ def test_personal_data_and_keys_reach_the_candidates_but_not_the_disk(project, u
     assert played.prompt.metadata["owner"] in played.a.text
 
 
+def test_judges_read_what_was_really_asked_and_answered(project, upstream):
+    code = 'password = "Tr0ub4dor3"\nassert domain("ada.byron@analytical.org") == "analytical.org"'
+    set_stage(project, upstream, candidates=["strong", "weak"])
+    project.write("p.jsonl", json.dumps({"prompt": code}))
+    ratchet(project, *RUN)
+    assert [asked(body).count(code) for body in upstream.requests if is_ballot(body)] == [3] * 4
+    assert "Tr0ub4dor3" not in repr(latest(project)) and "byron" not in repr(latest(project))
+    rejudge = ("arena", "rejudge", "--yes")
+    ratchet(project, *rejudge)
+    assert asked(upstream.requests[-1]).count(code.splitlines()[1]) == 3
+    project.config().pii_key_file.unlink()
+    ratchet(project, "purge", "--forget-key")
+    assert ratchet_json(project, *rejudge)["rounds"]["rated"] == 1
+    assert "byron" not in asked(upstream.requests[-1])
+
+
+def test_a_repeated_prompt_is_asked_once_and_unused_prompts_are_mentioned(project, upstream):
+    set_stage(project, upstream, candidates=["strong", "weak"], max_rounds=2)
+    project.write(
+        "p.jsonl", "".join(json.dumps({"prompt": each}) + "\n" for each in ("a", "a ", "b", "a", "c"))
+    )
+    said = refused(project, *RUN[:-1])
+    assert "Skipped 2 repeated prompts" in said
+    assert "Only 2 of the 3 prompts will be used" in said and "--max-rounds 3" in said
+    assert "will be used" not in ratchet(project, *RUN, "--max-rounds", 3).stderr
+    assert sorted(asked(body) for body in upstream.requests if not is_ballot(body)) == list("aabbcc")
+
+
 def test_rejudging_asks_only_the_new_judges_and_leaves_the_original(project, upstream):
     set_stage(project, upstream)
     ratchet(project, *RUN)

@@ -15,19 +15,23 @@ ROUTES: list[Route] = [
         "GET",
         f"{_ARENA}/battles",
         presenter.list_battles,
-        operation=operation("listBattles", "Battles, newest first", page_of(SUMMARY), parameters=PAGING),
+        operation=operation(
+            "listBattles", "List battles, newest first.", page_of(SUMMARY), parameters=PAGING
+        ),
     ),
     Route(
         "POST",
         f"{_ARENA}/battles",
         presenter.start_battle,
-        operation=operation("startBattle", "Ask two models one prompt", BATTLE, status=202, body=NEW_BATTLE),
+        operation=operation(
+            "startBattle", "Send one prompt to two models.", BATTLE, status=202, body=NEW_BATTLE
+        ),
     ),
     Route(
         "GET",
         _BATTLE,
         presenter.show_battle,
-        operation=operation("getBattle", "One battle, blind until its vote", BATTLE),
+        operation=operation("getBattle", "Show a battle, blind until its vote.", BATTLE),
     ),
     Route(
         "GET",
@@ -35,7 +39,7 @@ ROUTES: list[Route] = [
         presenter.battle_events,
         operation=operation(
             "watchBattle",
-            "The answers as they arrive",
+            "Follow both answers as they arrive.",
             TEXT,
             media_type="text/event-stream",
             description="A `battle` event holds the whole battle, and a `delta` event the `text` and "
@@ -46,31 +50,35 @@ ROUTES: list[Route] = [
         "POST",
         f"{_BATTLE}/vote",
         presenter.vote_by_hand,
-        operation=operation("voteOnBattle", "Vote by hand", BATTLE, body=HAND_VOTE, description=_RACE),
+        operation=operation(
+            "voteOnBattle", "Decide a battle by hand.", BATTLE, body=HAND_VOTE, description=_RACE
+        ),
     ),
     Route(
         "POST",
         f"{_BATTLE}/jury",
         presenter.hand_to_jury,
-        operation=operation("judgeBattle", "Let the jury vote", BATTLE, description=_RACE),
+        operation=operation("judgeBattle", "Let the jury decide a battle.", BATTLE, description=_RACE),
     ),
     Route(
         "POST",
         f"{_BATTLE}/poll",
         presenter.open_poll,
-        operation=operation("openPoll", "Let the audience vote", BATTLE),
+        operation=operation("openPoll", "Open a poll for the audience.", BATTLE),
     ),
     Route(
         "GET",
         f"{_BATTLE}/poll/qr.svg",
         presenter.poll_qr_code,
-        operation=operation("getPollQrCode", "The poll's QR code", TEXT, media_type="image/svg+xml"),
+        operation=operation("getPollQrCode", "Show the poll's QR code.", TEXT, media_type="image/svg+xml"),
     ),
     Route(
         "POST",
         f"{_BATTLE}/poll/close",
         presenter.close_poll,
-        operation=operation("closePoll", "Record the audience's plurality", BATTLE, description=_RACE),
+        operation=operation(
+            "closePoll", "Close the poll, and decide by its plurality.", BATTLE, description=_RACE
+        ),
     ),
     Route(
         "GET",
@@ -78,7 +86,7 @@ ROUTES: list[Route] = [
         presenter.leaderboard,
         operation=operation(
             "getLeaderboard",
-            "Ratings from the battles' votes",
+            "Rate the models by the battles' votes.",
             LEADERBOARD,
             parameters=[
                 parameter("simulated", "Which battles. By default, as the upstream is now.", BOOLEAN)
@@ -90,7 +98,10 @@ ROUTES: list[Route] = [
         f"{_ARENA}/export",
         presenter.export,
         operation=operation(
-            "exportBattles", "Decided battles, one a line, masked", TEXT, media_type="application/x-ndjson"
+            "exportBattles",
+            "Export decided battles, one a line, masked.",
+            TEXT,
+            media_type="application/x-ndjson",
         ),
     ),
     Route("GET", "/vote", phones.join_page, "audience"),

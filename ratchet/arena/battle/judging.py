@@ -36,7 +36,7 @@ async def ask_jury(
         raise _undecided() from None
     if outcome == "inconclusive" or outcome == "void":
         said = {vote.judge: vote.error or vote.choice or "flipped with the seats" for vote in votes}
-        log.warning("the jury did not decide", votes=models.mask(str(said)))
+        log.warning("the jury did not decide", votes=models.vault.mask(str(said)))
         raise _undecided()
     return outcome, votes
 

@@ -13,7 +13,6 @@ from ratchet.store.database import Database
 from ratchet.store.page import Page
 from ratchet.traces.privacy.key import KeyLostError
 from ratchet.traces.privacy.vault import Sealed, Vault
-from ratchet.traces.purge import rewrite
 from ratchet.wire.jsonio import dumps, dumps_text, loads
 
 _COLUMNS = "id, at, simulated, thinking, state, sides, decision, content, originals"
@@ -136,22 +135,3 @@ class BattleStore:
 
 def _sides(text: str) -> tuple[Side, Side]:
     return msgspec.json.decode(text, type=tuple[Side, Side])
-
-
-async def purge(db: Database, before: float) -> int:
-    """Removes the words, polls and ballots of battles begun before then. Results stay. Needs no key."""
-
-    def work(connection: sqlite3.Connection) -> int:
-        cutoff = (before * 1000,)
-        old_polls = "FROM polls WHERE battle_id IN (SELECT id FROM battles WHERE at < ?)"
-        connection.execute(f"DELETE FROM ballots WHERE code IN (SELECT code {old_polls})", cutoff)
-        connection.execute(f"DELETE {old_polls}", cutoff)
-        undecided = connection.execute("DELETE FROM battles WHERE at < ? AND state != 'decided'", cutoff)
-        emptied = connection.execute(
-            "UPDATE battles SET content = NULL, originals = NULL WHERE at < ? AND content IS NOT NULL", cutoff
-        )
-        return undecided.rowcount + emptied.rowcount
-
-    if purged := await db.write(work):
-        await rewrite(db)
-    return purged

@@ -87,7 +87,8 @@ def finish_reason(reply: Reply) -> str:
 def write_usage(usage: Usage | None) -> Json | None:
     if usage is None:
         return None
-    return {
+    details = {"completion_tokens_details": {"reasoning_tokens": usage.reasoning}} if usage.reasoning else {}
+    return details | {
         "prompt_tokens": usage.total_input,
         "completion_tokens": usage.total_output,
         "total_tokens": usage.total_input + usage.total_output,

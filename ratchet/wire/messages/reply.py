@@ -104,7 +104,8 @@ def write_reply(reply: Reply, model: str) -> Json:
 
 
 def _write_usage(usage: Usage) -> Json:
-    return {
+    details = {"output_tokens_details": {"thinking_tokens": usage.reasoning}} if usage.reasoning else {}
+    return details | {
         "input_tokens": usage.input + usage.audio_input,
         "cache_read_input_tokens": usage.cache_read,
         "cache_creation_input_tokens": usage.cache_write + usage.cache_write_long,

@@ -101,6 +101,6 @@ def _write_usage(usage: Usage) -> Json:
         "input_tokens": usage.total_input,
         "input_tokens_details": write_input_details(usage),
         "output_tokens": usage.total_output,
-        "output_tokens_details": {"reasoning_tokens": 0},
+        "output_tokens_details": {"reasoning_tokens": usage.reasoning},
         "total_tokens": usage.total_input + usage.total_output,
     }

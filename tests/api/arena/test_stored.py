@@ -1,7 +1,8 @@
 import json
 import time
 
-from ratchet.daemon.battling import purge_battles
+from ratchet.daemon.backup import backup
+from ratchet.daemon.upkeep import apply_retention, purge
 from tests.support.api import open_api
 from tests.support.battles import BATTLES, MODELS, answered, code_of, polled
 
@@ -31,7 +32,8 @@ async def test_a_purge_removes_the_words_and_keeps_the_leaderboard(project, api,
     clock.now += 100
     recent = await answered(api, "A new question")
     board = (await api.get("/api/v1/arena/leaderboard")).json()
-    assert [await purge_battles(api.services, clock.now - 50) for _ in range(2)] == [2, 0]
+    purges = [await purge(api.services, clock.now - 50, dry_run=dry) for dry in (True, False, True, False)]
+    assert [each.battles for each in purges] == [2, 2, 0, 0]
     assert "old secret" not in on_disk(project)
     assert (await api.get("/api/v1/arena/leaderboard")).json() == board
     assert [(await api.get(each)).json().get("prompt") for each in (decided, recent)] == [
@@ -44,8 +46,27 @@ async def test_a_purge_removes_the_words_and_keeps_the_leaderboard(project, api,
 
 async def test_a_purge_makes_no_file(project):
     async with project.services() as services:
-        assert await purge_battles(services, time.time()) == 0
+        assert not any(await purge(services, time.time()))
     assert not (project.data / "arena.db").exists()
+
+
+async def test_retention_takes_old_battles(project, api, clock):
+    clock.now = time.time() - 3 * 86400
+    old = await answered(api, "An old secret")
+    clock.now = time.time()
+    recent = await answered(api)
+    async with project.services(RATCHET_RETENTION_DAYS="2") as services:
+        await apply_retention(services)
+    assert [(await api.get(each)).status_code for each in (old, recent)] == [404, 200]
+
+
+async def test_a_backup_holds_battles_that_are_still_only_in_the_log(project, api, tmp_path):
+    path = await answered(api, "Keep me")
+    await api.post(f"{path}/vote", json={"winner": "A"})
+    await backup(api.services, tmp_path / "copy", with_key=True)
+    async with open_api(project, RATCHET_DATA_DIR=str(tmp_path / "copy" / "data")) as restored:
+        battle = (await restored.get(path)).json()
+    assert (battle["prompt"], battle["vote"]["winner"]) == ("Keep me", "A")
 
 
 async def test_with_capture_off_no_word_is_stored(project, contest):
