@@ -127,7 +127,7 @@ async def test_metrics_match_the_ledger_and_the_bill(project, upstream):
         sample.name.removeprefix("ratchet_"): sample.value
         for family in families
         for sample in family.samples
-        if sample.labels.get("simulated") != "true" and sample.labels.get("cap") != "bench"
+        if sample.labels.get("simulated") != "true" and sample.labels.get("cap", "daily") == "daily"
     }
     money = {"cap_usd": 12, "settled_usd": billed, "charged_usd_total": billed, "reserved_usd": reserved}
     counts = {"calls_total": 2, "output_tokens_total": 40, "errors_total": 1, "calls_in_flight": 1}
