@@ -1,10 +1,12 @@
 """The files that the manual shows are read by the real loaders."""
 
+import json
 import re
 from pathlib import Path
 
 import pytest
 
+from ratchet.compare.criteria import parse_criteria
 from ratchet.config.project_file import parse_project_file
 from ratchet.sim.scenario import load_scenario
 
@@ -37,3 +39,8 @@ def test_the_example_scenario_loads(tmp_path):
     )
     scenario = load_scenario(tmp_path)
     assert [edit.name for edit in scenario.edits] == [scenario.showcase]
+
+
+def test_the_example_criteria_load():
+    (text,) = re.findall(r"```json\n(.*?)```", (ROOT / "docs/findings.md").read_text(), re.DOTALL)
+    assert len(parse_criteria(json.loads(text), "findings.md")) == 3

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import shutil
 from pathlib import Path
 
 import httpx
@@ -94,6 +95,14 @@ async def test_the_apis_limits_and_the_benchmark_link(project):
         for size, expected in ((10, "404 not_found"), (11, "413 payload_too_large")):
             assert outcome(await api.post("/api/v1/nothing", content=b" " * size)) == expected
         assert f'href="{report}"' in (await api.get("/costs")).text
+
+
+async def test_pages_come_from_the_dashboard_folder_that_is_named(project):
+    shutil.copytree(Settings().ratchet_dashboard_dist, project.root / "mine")
+    base = project.root / "mine/templates/base.html"
+    base.write_text(base.read_text().replace("</body>", "Our own footer</body>"))
+    async with open_api(project, RATCHET_DASHBOARD_DIST="mine") as api:
+        assert "Our own footer" in (await api.get("/costs")).text
 
 
 @pytest.mark.parametrize("limit", [1, 2])
