@@ -1,8 +1,9 @@
 """The worker's entry point. It speaks the runners' protocol on stdin and stdout."""
 
-import gc
 import os
 import sys
+
+from ratchet.config.startup import quick_imports
 
 
 def main() -> None:
@@ -10,12 +11,8 @@ def main() -> None:
     commands, words = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    # Every check waits for these imports, and they make no garbage.
-    gc.disable()
-    from ratchet.replay.runner.shift import work
-
-    gc.freeze()
-    gc.enable()
+    with quick_imports():
+        from ratchet.replay.runner.shift import work
     work(commands, words)
     sys.stderr.flush()
     # A thread may still be reading its input.

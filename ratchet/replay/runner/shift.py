@@ -6,6 +6,7 @@ import os
 import signal
 import threading
 import time
+from collections.abc import Awaitable, Callable
 from typing import BinaryIO
 
 import msgspec
@@ -28,6 +29,30 @@ def work(commands: BinaryIO, words: BinaryIO) -> None:
             uvloop.run(_Shift(commands, words).run(msgspec.convert(loads(line), Boot)))
 
 
+async def serve(boot: Boot, next_line: Callable[[], Awaitable[bytes]], say: Callable[[Word], None]) -> None:
+    """Obeys commands until it is cancelled, or says why it cannot."""
+    try:
+        sweep_scratch()
+        with scratch_folder() as scratch:
+            config = config_from(boot, scratch)
+            # The sidecar's refusals are about its scratch ledger, and the check has its own words for them.
+            debugging = config.settings.ratchet_log_level == "DEBUG"
+            configure_logs("DEBUG" if debugging else "ERROR", config.secret_values)
+            sandbox = sandbox_for(config, config.file.harness.image)
+            await sandbox.check()
+            await sandbox.sweep()
+            async with open_player(config, scratch) as player, asyncio.TaskGroup() as batches:
+                say(Ready())
+                while True:
+                    command = read_command(await next_line())
+                    if isinstance(command, Play):
+                        batches.create_task(player.play(command.batch, say))
+                    else:
+                        player.stop()
+    except UserError as error:
+        say(Refused(str(error)))
+
+
 class _Shift:
     def __init__(self, commands: BinaryIO, words: BinaryIO) -> None:
         self._commands = commands
@@ -40,29 +65,7 @@ class _Shift:
         loop.add_signal_handler(signal.SIGTERM, task.cancel)
         threading.Thread(target=self._listen, args=(loop, task), daemon=True).start()
         self._beat(boot.beat_s)
-        try:
-            await self._serve(boot)
-        except UserError as error:
-            self._say(Refused(str(error)))
-
-    async def _serve(self, boot: Boot) -> None:
-        sweep_scratch()
-        with scratch_folder() as scratch:
-            config = config_from(boot, scratch)
-            # The sidecar's refusals are about its scratch ledger, and the check has its own words for them.
-            debugging = config.settings.ratchet_log_level == "DEBUG"
-            configure_logs("DEBUG" if debugging else "ERROR", config.secret_values)
-            sandbox = sandbox_for(config, config.file.harness.image)
-            await sandbox.check()
-            await sandbox.sweep()
-            async with open_player(config, scratch) as player, asyncio.TaskGroup() as batches:
-                self._say(Ready())
-                while True:
-                    command = read_command(await self._lines.get())
-                    if isinstance(command, Play):
-                        batches.create_task(player.play(command.batch, self._say))
-                    else:
-                        player.stop()
+        await serve(boot, self._lines.get, self._say)
 
     def _listen(self, loop: asyncio.AbstractEventLoop, task: asyncio.Task[None]) -> None:
         with contextlib.suppress(OSError, RuntimeError):
