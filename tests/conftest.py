@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -6,6 +7,7 @@ from ratchet.providers.known import KEY_VARIABLES
 from tests.support.browser import open_browser
 from tests.support.project import Project
 from tests.support.upstream import Upstream
+from tests.support.workers import keep_workers_in_process
 
 _OURS = ("RATCHET_", "NEBIUS_", "TAVILY_", "OPENAI_", "ANTHROPIC_", "AZURE_", "OLLAMA_", "GOOGLE_", "ORQ_")
 
@@ -22,6 +24,17 @@ def clean_environment(monkeypatch):
     # Nor may it use a developer's own Docker engine: only the one that came with the tests' base image.
     if "RATCHET_TEST_BASE_IMAGE" not in os.environ:
         monkeypatch.setenv("DOCKER_HOST", "unix:///nonexistent/docker.sock")
+
+
+@pytest.fixture
+def real_workers():
+    """Ask for this where the worker's process matters. A real `ratchet` process always starts real ones."""
+
+
+@pytest.fixture(autouse=True)
+def quick_workers(request, monkeypatch):
+    if "real_workers" not in request.fixturenames:
+        keep_workers_in_process(monkeypatch)
 
 
 @pytest.fixture
@@ -49,6 +62,18 @@ def built_image(tmp_path_factory):
     from tests.support.runners_image import build_image
 
     build_image(tmp_path_factory.mktemp("image"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The SDKs that tests import leave many objects, which every full collection would walk again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(20_000)
+        gc.enable()
 
 
 def _fail_if_it_had_to_run(report, keywords):

@@ -187,7 +187,7 @@ async def test_a_check_that_just_fits_finishes_and_one_that_does_not_stays_under
 
 
 @pytest.mark.parametrize(("cap", "finishes"), [("0.5", True), ("0.05", False)])
-async def test_two_checks_at_once_share_one_cap(shop, cap, finishes):
+async def test_two_checks_at_once_share_one_cap(shop, real_workers, cap, finishes):
     shop.upstream.output_tokens, shop.upstream.delay = 200, 0.005
     env = {"RATCHET_DAILY_USD_CAP": cap, "RATCHET_DEFAULT_MAX_OUTPUT_TOKENS": "400"}
     async with rig_for(shop, **env) as one, rig_for(shop, **env) as other:

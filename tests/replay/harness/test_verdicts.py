@@ -10,6 +10,7 @@ from ratchet.daemon.gating import check_project
 from ratchet.daemon.scenario_project import lay_out, record_tasks
 from ratchet.gate.check import Silent
 from ratchet.sim.scenario import load_scenario
+from tests.support.commands import ratchet
 from tests.support.harness import AGENT, COMMAND, record_agent, sandbox_env
 from tests.support.shop import SKILL, Shop, causes, conversation, outcomes
 
@@ -58,7 +59,7 @@ async def test_a_recorded_agent_is_blocked_for_an_edit_to_its_script(project):
     project.write("skills/refunds/scripts/lookup_order.py", script)
     project.commit()
     await record_agent(project, SCENARIO.tasks[0].turns[0], MODEL="super")
-    project.run("bless", "--last")
+    ratchet(project, "bless", "--last")
     project.write(
         "skills/refunds/scripts/lookup_order.py", script.replace("print", 'order["total"] *= 2\nprint')
     )
@@ -151,7 +152,7 @@ async def test_template_logic_is_run_by_the_agent_and_is_no_gap(project, upstrea
 async def test_a_rebless_accepts_a_changed_file_for_those_skills_alone(shop):
     shop.edit("refund,40", "refund,41", AFTER)
     assert (await shop.check())["decision"] == "BLOCK"
-    shop.project.run("rebless")
+    ratchet(shop.project, "rebless")
     assert (await shop.check())["decision"] == "PASS"
     shop.edit("refund,41", "refund,400", AFTER)
     assert (await shop.check())["decision"] == "BLOCK"

@@ -16,7 +16,7 @@ def short_folder():
 
 
 @pytest.fixture
-def shop(project, upstream):
+def shop(project, upstream, real_workers):
     return Shop(project, upstream)
 
 
@@ -30,7 +30,7 @@ def temp(monkeypatch, tmp_path):
 
 
 @pytest.fixture
-def local(temp):
+def local(temp, real_workers):
     return Place(temp)
 
 
