@@ -74,11 +74,11 @@ class Watcher:
     async def tick(self) -> None:
         try:
             await self._watch_files()
+            if self._clock() - self._counted_at >= _MONEY_S:
+                self._counted_at = self._clock()
+                await self._resume_funded()
         finally:
             await self._start_checks()
-        if self._clock() - self._counted_at >= _MONEY_S:
-            self._counted_at = self._clock()
-            await self._resume_funded()
 
     def _stamps(self) -> object:
         """None while git is at work."""

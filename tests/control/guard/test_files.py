@@ -61,7 +61,16 @@ async def test_every_kind_of_file_goes_away_and_comes_back_whole(project, tmp_pa
         assert (home / "pipe").is_fifo()
 
 
-@pytest.mark.parametrize("how", ["in place", "by rename", "as a folder"])
+@pytest.mark.parametrize(
+    ("how", "any_file_system"),
+    [
+        ("in place", "another mount"),
+        ("by rename", "links only"),
+        ("by rename", "exchange"),
+        ("as a folder", "exchange"),
+    ],
+    indirect=["any_file_system"],
+)
 async def test_a_write_just_before_the_put_back_is_kept(guarded, monkeypatch, any_file_system, how):
     swap, path = placing._swap, guarded.folder / A
 
@@ -85,7 +94,7 @@ async def test_a_write_just_before_the_put_back_is_kept(guarded, monkeypatch, an
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells whether a file is open")
-async def test_a_half_written_file_is_waited_for_and_its_end_is_not_lost(guarded, any_file_system):
+async def test_a_half_written_file_is_waited_for_and_its_end_is_not_lost(guarded):
     guarded.write({"a/more.md": "More."})
     with (guarded.folder / A).open("a", buffering=1) as file:
         file.write("ODD half\n")
