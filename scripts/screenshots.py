@@ -20,6 +20,7 @@ from tests.support.browser import open_browser  # noqa: E402
 from tests.support.project import Project, free_port  # noqa: E402
 
 SIZES = {"wide": {"width": 1240, "height": 860}, "phone": {"width": 375, "height": 740}}
+PICTURES = (("verdict", "block", "light", 930), ("pair", "pair", "dark", 1010))
 LISTS = ("verdicts", "edits", "runs", "goldens", "costs", "settings")
 
 
@@ -70,8 +71,8 @@ def main(folder: Path | None) -> None:
         demo = start_demo(project)
         if folder is None:
             pages = detail_pages(demo)
-            for name, key, scheme in (("verdict", "block", "light"), ("pair", "pair", "dark")):
-                page = browser.page(viewport=SIZES["wide"] | {"height": 1010}, color_scheme=scheme)
+            for name, key, scheme, height in PICTURES:
+                page = browser.page(viewport=SIZES["wide"] | {"height": height}, color_scheme=scheme)
                 shoot(page, demo + pages[key], ROOT / "docs" / "images" / f"{name}.png", whole=False)
             return
         urls = list(every_page(project, demo))

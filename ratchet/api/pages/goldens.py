@@ -1,17 +1,19 @@
 """The goldens, the skills that they cover, and one golden's criteria."""
 
+import json
 from typing import NamedTuple
 
+from msgspec import to_builtins
 from starlette.responses import Response
 
 from ratchet.api.pages.entries import value_text
+from ratchet.api.pages.filters import showable
 from ratchet.api.pages.lookup import asked, chosen, missing, named_id
 from ratchet.api.pages.render import render
 from ratchet.api.route import Route, Visit
 from ratchet.compare.criteria import Criterion, describe
 from ratchet.control.views.goldens import NotFound, all_goldens, coverage, golden_detail, goldens_page
 from ratchet.gate.verdict import Outcome
-from ratchet.wire.jsonio import dumps_text
 
 _PAGE = 50
 _SHOWN: dict[str, tuple[Outcome, ...]] = {"": (), "flaky": ("flaky",), "stale": ("stale",)}
@@ -26,8 +28,14 @@ class CriterionForm(NamedTuple):
 
 
 def _form(criterion: Criterion) -> CriterionForm:
-    arguments = [(name, value_text(value)) for name, value in criterion.arguments.items()]
-    return CriterionForm(criterion, describe(criterion), dumps_text(criterion), arguments)
+    arguments = [(name, _editable(value)) for name, value in criterion.arguments.items()]
+    return CriterionForm(criterion, describe(criterion), json.dumps(to_builtins(criterion)), arguments)
+
+
+def _editable(value: object) -> str:
+    """Escaped where a page or a browser would change one of its characters."""
+    text = value_text(value)
+    return text if showable(text) == text and "\r" not in text else json.dumps(value)
 
 
 async def golden_list(visit: Visit) -> Response:

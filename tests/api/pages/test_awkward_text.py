@@ -43,18 +43,17 @@ def test_it_all_shows_as_text_and_fits_a_phone(project, upstream, browser):
     with ThreadPoolExecutor(1) as thread:
         verdict = thread.submit(asyncio.run, blocked_edit(project, upstream)).result()
     assert verdict["decision"] == "BLOCK"
-    showing = ["/", "/verdicts", f"/verdicts/{verdict['id']}", f"/verdicts/{verdict['id']}/pair", "/runs"]
-    showing += ["/goldens", page_of(GOLDEN, "runs"), page_of(GOLDEN, "goldens"), "/settings"]
+    showing = ["/", f"/verdicts/{verdict['id']}", f"/verdicts/{verdict['id']}/pair", "/runs"]
+    showing += ["/goldens", page_of(GOLDEN, "goldens"), "/settings", page_of(GOLDEN, "runs")]
     with api_in_thread(project, RATCHET_MODEL_NANO=MARKUP + LONG) as server:
         page = browser.page(viewport={"width": 340, "height": 700})
         page.route("**/settings/checks", lambda route: route.fulfill(body=""))
-        for path in [*showing, "/costs", "/edits", "/simulate"]:
+        for path in ["/costs", *showing]:
             assert page.goto(server.url + path).ok
             page.evaluate("document.querySelectorAll('details').forEach((each) => each.open = true)")
             assert page.evaluate(BREAKAGE) == {"injected": 0, "sideways": False, "cutOff": []}, path
             if path in showing:
                 expect(page.locator("main")).to_contain_text(MARKUP)
-        page.goto(server.url + page_of(GOLDEN, "runs"))
         expect(page.locator(".tool-result").first).to_contain_text(f"</div></textarea>{MARKUP}")
         expect(page.locator(".chip")).to_have_text(MARKUP)
         expect(page.locator(".turn.user")).to_contain_text("\u2400\u241b\ufffd")

@@ -21,16 +21,36 @@ def add_run(server, count=1):
     return server.run(add_runs(server.run(server.services.traces()), count))[-1]
 
 
-def test_criteria_are_edited_in_a_form(project, browser):
-    big = 2**63 + 1
+def check_the_skip_link_and_the_theme(page):
+    def background():
+        return page.evaluate("getComputedStyle(document.body).backgroundColor")
+
+    page.keyboard.press("Tab")
+    expect(page.get_by_role("link", name="Skip to content")).to_be_in_viewport()
+    page.keyboard.press("Enter")
+    expect(page.locator("main")).to_be_focused()
+    preferred = background()
+    page.get_by_role("button", name="Switch between light and dark").press("Enter")
+    chosen = background()
+    page.reload()
+    assert preferred != chosen == background()
+
+
+def test_the_keyboard_works_and_criteria_are_edited_in_a_form(project, browser):
+    big, odd = 2**63 + 1, "a\r\n\x85\u202eb"
     given = [
-        {"kind": "calls", "tool": "pay", "arguments": {"account": big, "code": "42", "amount": 5}},
-        {"kind": "answer_contains", "text": "done", "source": "derived", "severity": "soft"},
+        {
+            "kind": "calls",
+            "tool": "pay",
+            "arguments": {"account": big, "code": "42", "note": odd, "amount": 5},
+        },
+        {"kind": "answer_contains", "text": odd, "source": "derived", "severity": "soft"},
         {"kind": "never_calls", "tool": "delete"},
     ]
     with api_in_thread(project) as server:
-        page, run_id = browser.page(), add_run(server)
+        page, run_id = browser.page(color_scheme="dark"), add_run(server)
         page.goto(f"{server.url}/runs/{run_id}")
+        check_the_skip_link_and_the_theme(page)
         page.get_by_role("button", name="Bless this run").click()
         expect(page.get_by_role("link", name="Open its golden")).to_be_visible()
         traces = server.run(server.services.traces())
@@ -57,7 +77,8 @@ def test_criteria_are_edited_in_a_form(project, browser):
         expect(page.locator("#toasts")).to_have_text("Criteria saved.")
         expect(third.locator("summary")).to_contain_text(r"matches the regular expression RF-\d+")
         assert httpx.get(f"{server.url}/api/v1/goldens/{run_id}").json()["criteria"] == [
-            given[0] | {"arguments": {"account": big, "code": "42"}, "bounds": {"amount": {"max": 9.5}}},
+            given[0]
+            | {"arguments": {"account": big, "code": "42", "note": odd}, "bounds": {"amount": {"max": 9.5}}},
             given[1],
             {"kind": "answer_regex", "text": r"RF-\d+"},
         ]
@@ -92,22 +113,3 @@ def test_a_hidden_tab_gives_up_its_stream_and_a_refused_one_polls(project, brows
         add_run(server)
         first.evaluate(SET_HIDDEN, False)
         expect(first.locator("#runs tbody tr")).to_have_count(4)
-
-
-def test_the_skip_link_and_the_theme_work_by_keyboard(project, browser):
-    with api_in_thread(project) as server:
-        page = browser.page(color_scheme="dark")
-
-        def background():
-            return page.evaluate("getComputedStyle(document.body).backgroundColor")
-
-        page.goto(f"{server.url}/costs")
-        page.keyboard.press("Tab")
-        expect(page.get_by_role("link", name="Skip to content")).to_be_in_viewport()
-        page.keyboard.press("Enter")
-        expect(page.locator("main")).to_be_focused()
-        dark = background()
-        page.get_by_role("button", name="Switch between light and dark").press("Enter")
-        light = background()
-        page.reload()
-        assert dark != light == background()

@@ -127,6 +127,14 @@ async def test_a_broken_golden_file_does_not_hide_the_overview(project):
     assert "bad.json is not valid JSON" in overview and "Daily cap" in overview
 
 
+async def test_the_overview_puts_the_fullest_caps_first_and_folds_the_rest(project):
+    caps = '{"agent": 1, "screen": 1, "check": 1, "extract": 1, "embed": 0}'
+    async with open_api(project, RATCHET_PURPOSE_USD_CAPS=caps) as api:
+        page = words(await api.get("/"))
+    assert page.index("Daily cap") < page.index("Embed calls, daily reached") < page.index("Agent calls")
+    assert "2 more caps" in page and "ratchet cap raise USD --purpose embed" in page
+
+
 async def test_a_cap_is_named_as_the_cause_with_the_command_that_lifts_it(project):
     about = {"skills": ("refunds",), "base": "a", "candidate": "b", "diff": "", "verdict_id": "v"}
     edit = Edit(id="e", at=0, state="held", why="", waiting_for_money=True, **about)
