@@ -51,7 +51,7 @@ def check_panels(pool: Pool, matches: Iterable[tuple[str, str]] | None = None) -
     problem = (
         f"No model judges its own match, which leaves {len(short)} of {len(matches)} matches, such as "
         f"{' against '.join(short[0])}, with fewer judges than min_successful_judges ({minimum}). "
-        "Those can never be decided. Add a neutral judge, or lower the minimum."
+        "Those can never be decided. Add a neutral judge, or lower min_successful_judges under [arena]."
     )
     if len(short) == len(matches):
         raise UserError(problem)

@@ -92,7 +92,7 @@ def load_rules(config: Config, path: Path | str | None = None) -> tuple[ArenaEnt
     if not file.exists():
         hint = did_you_mean(str(path), examples) or f" The example pools are {', '.join(examples)}."
         raise UserError(f"There is no file {path}.{hint}")
-    return parse_arena_file(read_text(file), str(path)), str(path)
+    return parse_arena_file(read_text(file), str(path), config.file), str(path)
 
 
 def load_pool(config: Config, path: Path | str | None = None) -> Pool:

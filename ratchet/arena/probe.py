@@ -30,7 +30,9 @@ def as_probed(candidate: Candidate) -> Candidate:
 
 async def probe(models: Models, pool: Pool) -> Probed:
     """Raises UserError for a candidate that its provider refuses, since all its rounds would be void."""
-    thinkers, notes, refusals = set(), [], []
+    thinkers: set[str] = set()
+    notes: list[str] = []
+    refusals: list[str] = []
 
     async def ask(candidate: Candidate) -> None:
         probed, silence_s = as_probed(candidate), pool.rules.stream_read_timeout_s

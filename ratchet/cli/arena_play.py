@@ -6,18 +6,16 @@ from collections.abc import Sequence
 
 from ratchet.arena.contest import Contest
 from ratchet.arena.preflight import require_fit
-from ratchet.arena.ratings.standings import standings, standings_json
+from ratchet.arena.ratings.standings import SCORES, standings, standings_json
 from ratchet.arena.records import Round
 from ratchet.cli.arena_progress import Interrupts, Progress, default_interrupt
-from ratchet.cli.arena_review import print_standings
+from ratchet.cli.arena_tables import print_standings
 from ratchet.cli.output import SIMULATED, Status, note, print_json, say
 from ratchet.config.errors import UserError
 from ratchet.config.money import dollars, usd_text
 from ratchet.config.text import count_of
 from ratchet.wire.errors import ApiError
 from ratchet.wire.jsonio import Json
-
-_RATED = ("A", "B", "tie")
 
 
 async def conduct(contest: Contest, *, yes: bool, as_json: bool, earlier: Sequence[Round] = ()) -> int:
@@ -43,7 +41,7 @@ async def conduct(contest: Contest, *, yes: bool, as_json: bool, earlier: Sequen
         note(f"Stopped after {len(rounds):,} of {count_of(contest.schedule.total, 'round')}.{cause}")
         note("Every answer and vote so far is kept. The same command resumes.")
         return 128 + interrupts.signal if interrupts.signal else Status.WARN
-    return Status.WARN if failed and not any(each.outcome in _RATED for each in rounds) else Status.FINE
+    return Status.WARN if failed and not any(each.outcome in SCORES for each in rounds) else Status.FINE
 
 
 def _print_preflight(contest: Contest) -> None:
@@ -84,9 +82,9 @@ def _print_result(
 ) -> None:
     manifest, found, spent = contest.manifest, contest.estimate, contest.models.spent
     table = standings(manifest, rounds)
-    before = {each.id: each.outcome for each in earlier if each.outcome in _RATED}
+    before = {each.id: each.outcome for each in earlier if each.outcome in SCORES}
     same = [
-        before[each.id] == each.outcome for each in rounds if each.id in before and each.outcome in _RATED
+        before[each.id] == each.outcome for each in rounds if each.id in before and each.outcome in SCORES
     ]
     if as_json:
         extra: Json = {

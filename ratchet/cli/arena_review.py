@@ -3,20 +3,14 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from ratchet.cli.output import SIMULATED, AsJson, print_json, say, table
+from ratchet.cli.output import AsJson, print_json, say
 from ratchet.cli.running import configured
 from ratchet.config.errors import UserError
-from ratchet.config.money import dollars
 from ratchet.config.text import count_of, shortened
-
-if TYPE_CHECKING:
-    from ratchet.arena.annotate.anchor import Anchor
-    from ratchet.arena.ratings.standings import Standings
-    from ratchet.arena.records import Manifest
 
 app = typer.Typer()
 
@@ -34,6 +28,7 @@ def report(tournament: Tournament = None, output: Output = None, as_json: AsJson
     from ratchet.arena.log import find_tournament, read_tournament
     from ratchet.arena.ratings.standings import standings, standings_json
     from ratchet.arena.report.page import report_page
+    from ratchet.cli.arena_tables import print_standings
 
     folder = find_tournament(configured(), tournament)
     found = standings(*read_tournament(folder))
@@ -58,6 +53,7 @@ def annotate(
     from ratchet.arena.annotate.ballot import ballot
     from ratchet.arena.annotate.page import voting_page
     from ratchet.arena.log import find_tournament, read_tournament
+    from ratchet.cli.arena_tables import print_title
 
     folder = find_tournament(configured(), tournament)
     manifest, rounds = read_tournament(folder)
@@ -67,7 +63,7 @@ def annotate(
     if as_json:
         written = {"rounds": len(seatings), "path": str(path)}
         return print_json({"tournament": manifest.id, "simulated": manifest.simulated} | written)
-    _print_title(manifest)
+    print_title(manifest)
     say(f"Wrote {count_of(len(seatings), 'round')} to {path}")
     return say("Send it to your voters, and give the files that they download to `ratchet arena anchor`.")
 
@@ -84,6 +80,7 @@ def anchor(
     from ratchet.arena.annotate import anchor as anchoring
     from ratchet.arena.annotate.votes import read_votes, unblind
     from ratchet.arena.log import find_tournament, read_tournament, tournaments
+    from ratchet.cli.arena_tables import print_anchor
 
     config, files = configured(), [read_votes(path) for path in votes]
     voted_on = files[0].content.tournament
@@ -97,7 +94,7 @@ def anchor(
     found = anchoring.anchor(manifest, rounds, unblind(files, manifest, rounds, known))
     if as_json:
         return print_json(anchoring.anchor_json(found))
-    _print_anchor(found)
+    print_anchor(found)
     if len(files) > len(found.votes):
         say("Note: Files with the same voter's name count as one person's, and the latest vote stands.")
     return None
@@ -113,77 +110,3 @@ def _write_page(path: Path, page: str) -> Path:
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror}. Give another file with --output.") from None
     return path.absolute()
-
-
-def print_standings(standings: Standings) -> None:
-    from ratchet.arena.ratings import wording as words
-
-    jury = standings.jury
-    _print_title(standings.manifest)
-    table(
-        ["#", "Model", "Rating", "95% interval", "Length-controlled", "W-L-T", "Per answer", "Time"],
-        [
-            [
-                words.NOTHING if row.overall.rating is None else place,
-                row.entrant.name,
-                words.points(row.overall.rating),
-                words.span(row.overall.interval),
-                words.points(row.length_controlled.rating),
-                f"{row.overall.wins}-{row.overall.losses}-{row.overall.ties}",
-                words.price(row.usage.cost_per_answer),
-                words.seconds(row.usage.duration_ms),
-            ]
-            for place, row in enumerate(standings.ratings, 1)
-        ],
-    )
-    say(f"\n{words.headline(standings)}", bold=True)
-    if standings.too_close:
-        say(f"Neighbours too close to call: {words.close_neighbours(standings)}")
-    say(words.tally(standings))
-    say(f"Answers cost {dollars(standings.answers_cost)}, and judging {dollars(standings.judges_cost)}.")
-    if jury.agreement.compared:
-        beyond_chance = "" if jury.agreement.kappa is None else f"; kappa {words.kappa(jury.agreement)}"
-        say(f"Judges agree {words.percent(jury.agreement.share)} of the time{beyond_chance}.")
-    if flips := [f"{j.judge} {words.percent(j.flip_rate)}" for j in jury.judges if j.flip_rate is not None]:
-        say(f"Votes that flipped with the seats: {', '.join(flips)}.")
-    for footnote in words.footnotes(standings):
-        say(f"Note: {footnote}")
-
-
-def _print_title(manifest: Manifest) -> None:
-    say(f"Tournament {manifest.id}{f' {SIMULATED}' if manifest.simulated else ''}", bold=True)
-
-
-def _print_anchor(found: Anchor) -> None:
-    from ratchet.arena.annotate.anchor import points_of
-    from ratchet.arena.ratings import wording as words
-
-    _print_title(found.manifest)
-    say(f"{count_of(sum(found.votes.values()), 'vote')} from {count_of(len(found.votes), 'voter')}.\n")
-    rows = [("People and the jury", found.jury)]
-    rows += [(f"People and {judge}", agreed) for judge, agreed in found.judges.items()]
-    if len(found.people) > 1:
-        rows += [("People and each other", found.between_people)]
-        rows += [(f"{person} and the jury", agreed) for person, agreed in found.people.items()]
-    table(
-        ["Between", "Compared", "Agree (95% interval)", "Kappa (95% interval)"],
-        [[who, agreed.compared, words.share(agreed), words.kappa(agreed)] for who, agreed in rows],
-    )
-    say()
-    names, jury = {each.model: each.name for each in found.manifest.entrants}, points_of(found.jury_ratings)
-    table(
-        ["Model", "By people", "95% interval", "By the jury"],
-        [
-            [
-                names.get(r.model, r.model),
-                words.points(r.rating),
-                words.span(r.interval),
-                words.points(jury.get(r.model)),
-            ]
-            for r in found.people_ratings
-        ],
-    )
-    if (tau := found.kendall_tau) is not None:
-        say(f"\nRank agreement (Kendall's tau): {tau:z.2f}. The same order is 1, and its reverse is -1.")
-    if found.undecided:
-        say(f"Note: The jury had no verdict to compare with {count_of(found.undecided, 'vote')}.")

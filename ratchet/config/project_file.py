@@ -38,16 +38,25 @@ def parse_project_file(text: str, name: str = FILE_NAME) -> ProjectFile:
     return _validated(_tables(text, name), name)
 
 
-def parse_arena_file(text: str, name: str) -> ArenaEntry:
+def parse_arena_file(text: str, name: str, project: ProjectFile) -> ArenaEntry:
     """The keys stand under [arena], as in ratchet.toml, or at the top level."""
     tables = _tables(text, name)
-    if "arena" not in tables and tables.keys() & ProjectFile.model_fields.keys():
-        raise UserError(
-            f"{name} has no [arena] table. Providers and prices are read from the project's {FILE_NAME}."
-        )
-    if "arena" not in tables:
-        return arena_entry(tables, name)
-    return _validated(tables, name).arena or ArenaEntry()
+    own = {key: tables.pop(key) for key in ProjectFile.model_fields if key in tables}
+    if type(arena := own.get("arena", {})) is dict:
+        if twice := sorted(tables.keys() & arena.keys()):
+            raise UserError(f"{name}: {twice[0]} is both at the top and under [arena]. Keep one.")
+        own["arena"] = tables | arena
+    file = _validated(own, name)
+    for table, given, used in (
+        ("providers", file.providers, project.providers),
+        ("prices", file.prices, project.prices),
+    ):
+        if unused := [key for key in given if given[key] != used.get(key)]:
+            raise UserError(
+                f'{name}: [{table}."{unused[0]}"] would be ignored, since --config gives only the arena\'s '
+                f"keys. Move it to the project's {FILE_NAME}, or make this that file with RATCHET_CONFIG."
+            )
+    return file.arena or ArenaEntry()
 
 
 def arena_entry(keys: dict[str, Any], name: str) -> ArenaEntry:
@@ -113,6 +122,8 @@ def _describe(problem: ErrorDetails) -> str:
         return _unknown(path, str(place[-1]), tuple(PriceEntry.model_fields))
     if place[0] == "arena" and (advice := orq_arena_advice(str(place[-1]), problem["input"])):
         return f"{path}: {advice}"
+    if len(place) == 1 and place[0] in ("judges", "candidates"):
+        return f"{path}: this key is the arena's. Put it under [arena]."
     entry = ProjectFile if len(place) == 1 else _ENTRY_OF[place[0]]
     if entry is ArenaEntry and len(place) > 2:
         if place[-1] in ArenaEntry.model_fields:

@@ -1,7 +1,7 @@
 import pytest
 
 from ratchet.arena.pool import example_pools, load_pool
-from tests.support.arena_stage import arena_table
+from tests.support.arena_stage import PRICES, arena_table
 from tests.support.commands import ratchet_json, refused
 
 TWO = arena_table(["a", "b"])
@@ -44,6 +44,7 @@ TWO = arena_table(["a", "b"])
             "Every judge is a contestant",
         ),
         (arena_table(["a", "b"], ["a", "j"]), "can never be decided"),
+        (TWO.replace("[arena]", ""), "judges: this key is the arena's. Put it under [arena]"),
         ("[guard]\nmod = 'off'", "Did you mean mode?"),
     ],
 )
@@ -57,10 +58,21 @@ def test_a_file_has_the_keys_under_arena_or_at_the_top(project):
     flat = project.write("flat.toml", nested.read_text().replace("[arena]", "").replace("arena.", ""))
     shown = ratchet_json(project, "arena", "pool", "--config", nested)
     assert shown == ratchet_json(project, "arena", "pool", "--config", flat)
+    mixed = project.write("mixed.toml", nested.read_text().replace("[arena]", ""))
+    assert shown == ratchet_json(project, "arena", "pool", "--config", mixed)
+    project.write("twice.toml", "judges = ['x']\n" + TWO)
+    assert "Keep one" in refused(project, "arena", "pool", "--config", "twice.toml")
     assert shown["candidates"][1]["reasoning"] == {"top_p": 0.5}
     assert (shown["max_rounds"], shown["min_successful_judges"], shown["judge_timeout_ms"]) == (5, 2, 90000)
     assert "Did you mean thinking-on?" in refused(project, "arena", "pool", "--config", "thinking_on")
     assert "TOML" in refused(project, "arena", "pool", "--config", "orq_arena.yaml")
+
+
+@pytest.mark.parametrize("table", ['[providers.z]\nbase_url = "http://127.0.0.1:9/v1"\n', PRICES])
+def test_a_files_own_providers_and_prices_are_never_silently_ignored(project, table):
+    project.write("whole.toml", table + TWO)
+    assert "would be ignored" in refused(project, "arena", "run", "--yes", "--config", "whole.toml")
+    assert ratchet_json(project, "arena", "pool", "--config", "whole.toml", RATCHET_CONFIG="whole.toml")
 
 
 def test_names_are_short_until_they_collide_and_a_model_may_enter_twice(project):

@@ -28,6 +28,7 @@ from ratchet.wire.jsonio import Json
 log = structlog.get_logger()
 
 MAX_AT_ONCE = 8
+_KEPT_AS_WRITTEN = 100
 
 
 class Battles:
@@ -46,6 +47,8 @@ class Battles:
         self._models = models
         self._clock = clock
         self._live: dict[str, Live] = {}
+        # For the jury, since the store hides whatever looks like a credential, even in a code sample.
+        self._as_written: dict[str, Content] = {}
         # By battle. One is answered, and only then judged.
         self._tasks: dict[str, asyncio.Task[None]] = {}
 
@@ -55,21 +58,24 @@ class Battles:
         if len(self._live) >= MAX_AT_ONCE:
             message = f"{MAX_AT_ONCE} battles are still being answered. Wait for one to finish."
             raise ApiError(429, "too_many_battles", message, retry=True)
-        words = (Words(), Words())
+        content = Content(prompt, (Words(), Words()))
         battle = Battle(
             id=f"battle_{secrets.token_hex(8)}",
             at=self._now(),
             simulated=models.simulated,
             thinking=thinking,
             sides=(_side(first, a), _side(second, b)),
-            content=Content(prompt, words),
+            content=content,
         )
-        self._live[battle.id] = live = Live(battle, words)
+        self._live[battle.id] = live = Live(battle, content.words)
         try:
             await self.store.add(battle, prompt)
         except BaseException:
             del self._live[battle.id]
             raise
+        self._as_written[battle.id] = content
+        if len(self._as_written) > _KEPT_AS_WRITTEN:
+            del self._as_written[next(iter(self._as_written))]
         self._run(battle.id, self._answer(models, (first, second), prompt, live))
         return battle
 
@@ -119,7 +125,8 @@ class Battles:
         battle, content = await self._with_answers(battle_id)
 
         async def sit() -> None:
-            winner, votes = await ask_jury(await self._models(), self.pool(), battle, content)
+            written = self._as_written.get(battle_id, content)
+            winner, votes = await ask_jury(await self._models(), self.pool(), battle, written)
             judged = replace(battle, content=replace(content, jury=votes))
             await self.store.decide_with_reasons(judged, Decision(winner, "jury", self._now()))
 

@@ -28,14 +28,14 @@ class JudgeRecord:
 
 
 @dataclass(frozen=True)
-class Jury:
+class JuryRecord:
     judges: tuple[JudgeRecord, ...]
     # Each two judges that decided a round in common, once.
     pairs: dict[tuple[str, str], Agreement]
     agreement: Agreement
 
 
-def jury_record(panel: Sequence[str], rounds: Sequence[Round], seed: int) -> Jury:
+def jury_record(panel: Sequence[str], rounds: Sequence[Round], seed: int) -> JuryRecord:
     votes: dict[str, list[Vote]] = {judge: [] for judge in panel}
     shared: dict[tuple[str, str], list[Pair]] = defaultdict(list)
     for played in rounds:
@@ -49,7 +49,7 @@ def jury_record(panel: Sequence[str], rounds: Sequence[Round], seed: int) -> Jur
     def with_others(judge: str) -> Agreement:
         return agreement([pair for (one, _), pairs in shared.items() if one == judge for pair in pairs], seed)
 
-    return Jury(
+    return JuryRecord(
         tuple(_record(judge, cast, with_others(judge)) for judge, cast in votes.items()),
         {judges: agreement(pairs, seed) for judges, pairs in once.items()},
         agreement([pair for pairs in once.values() for pair in pairs], seed),

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from ratchet.arena.ratings.agreement import agreement_json, interval_json, rounded
-from ratchet.arena.ratings.judges import JudgeRecord, Jury, jury_record
+from ratchet.arena.ratings.judges import JudgeRecord, JuryRecord, jury_record
 from ratchet.arena.ratings.rate import Game, Rating, rate
 from ratchet.arena.ratings.usage import Usage, usage_by_model
 from ratchet.arena.records import Entrant, Manifest, Round
@@ -43,7 +43,7 @@ class Standings:
     games: tuple[Game, ...]
     inconclusive: int
     void: int
-    jury: Jury
+    jury: JuryRecord
 
     @property
     def rounds(self) -> int:

@@ -20,7 +20,6 @@ class Usage:
     first_token_ms: int | None = None
     duration_ms: int | None = None
     tokens_per_second: float | None = None
-    output_tokens: int | None = None
 
 
 def usage_by_model(rounds: Sequence[Round]) -> dict[str, Usage]:
@@ -45,7 +44,6 @@ def _usage(answers: Sequence[Answer]) -> Usage:
         first_token_ms=_middle([a.first_token_ms for a in came if a.first_token_ms is not None]),
         duration_ms=_middle([answer.duration_ms for answer in came]),
         tokens_per_second=median(rates) if rates else None,
-        output_tokens=_middle([answer.output_tokens for answer in came]),
     )
 
 

@@ -25,6 +25,14 @@ async def test_personal_data_reaches_neither_disk_nor_phones_nor_the_export(proj
         assert "and tell anon-" in shown and not [each for each in (EMAIL, CARD, KEY) if each in shown]
 
 
+async def test_the_jury_reads_a_code_sample_as_it_was_written(project, api, contest):
+    contest.answers[MODELS[0]] += ' password = "Tr0ub4dor3"'
+    path = await answered(api)
+    assert (await api.post(f"{path}/jury")).json()["vote"]["winner"] == "A"
+    assert "Tr0ub4dor3" in json.dumps(contest.upstream.requests[-1])
+    assert "Tr0ub4dor3" not in on_disk(project)
+
+
 async def test_a_purge_removes_the_words_and_keeps_the_leaderboard(project, api, clock):
     decided, old_code = await polled(api, "An old secret")
     await api.post(f"{decided}/vote", json={"winner": "B"})
