@@ -140,7 +140,7 @@ def show_pool(pool_file: PoolFile = None, as_json: AsJson = False) -> None:
 
 @app.command(name="models")
 def show_models(
-    text: Annotated[str, typer.Argument(metavar="[TEXT]", help="Only the ids that hold this.")] = "",
+    text: Annotated[str | None, typer.Argument(metavar="[TEXT]", help="Only the ids that hold this.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """List each provider's models, with the prices that Ratchet would charge for them."""
@@ -149,7 +149,7 @@ def show_models(
 
     config = configured()
     found, problems = with_services(lambda _: list_models(config), config)
-    models = [each for each in found if text.casefold() in each.model.casefold()]
+    models = [each for each in found if (text or "").casefold() in each.model.casefold()]
     for problem in problems:
         note(f"Warning: {problem}")
     if as_json:
