@@ -9,13 +9,11 @@ from msgspec.structs import replace
 from ratchet.compare.arguments import is_same_request
 from ratchet.compare.free_text import is_commentary, topic_words
 from ratchet.compare.names import bare_name, words_of
-from ratchet.compare.results import is_miss, is_refusal, miss_message
+from ratchet.compare.results import is_miss, is_refusal
 from ratchet.compare.tool_classes import Action, ToolClasses
 from ratchet.compare.turns import calls_with_results, is_answer, user_turns
 from ratchet.compare.verbs import is_skill_loader
 from ratchet.wire.conversation import Message, ToolCall
-
-__all__ = ["Cassette", "Player", "Recorded", "is_miss", "miss_message"]
 
 
 class Recorded(Struct, frozen=True):

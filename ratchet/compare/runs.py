@@ -7,7 +7,8 @@ from ratchet.compare.answer_rules import answer_findings, field_findings
 from ratchet.compare.call_findings import extra_findings, paired_findings
 from ratchet.compare.call_rules import rule_findings, unruled
 from ratchet.compare.canonical import canonical_arguments
-from ratchet.compare.criteria import Criterion, criteria_of
+from ratchet.compare.criteria import Criterion
+from ratchet.compare.derive import criteria_of
 from ratchet.compare.facts import absent_facts, facts_in, offered_by
 from ratchet.compare.findings import Finding, most_telling_first
 from ratchet.compare.pairing import Pairing, expectations

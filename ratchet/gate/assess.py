@@ -8,8 +8,11 @@ from ratchet.compare.findings import Finding, most_telling_first
 from ratchet.compare.runs import compare_runs, same_behaviour, unrecorded_reads
 from ratchet.gate.case import Case, Proposal
 from ratchet.gate.sampling.model import Arm, Weight
-from ratchet.judge.cascade import Judges, Opinion, Pair
-from ratchet.judge.drift import Drift, DriftEvidence, changed_facts, explaining
+from ratchet.judge.cascade import Judges
+from ratchet.judge.changes import changed_facts
+from ratchet.judge.consequences import explaining
+from ratchet.judge.drift import Drift, DriftEvidence
+from ratchet.judge.opinion import Opinion, Pair
 from ratchet.replay.batch import Failure, Played, Stretch, stitch
 from ratchet.replay.harness.baseline import effect_findings
 from ratchet.wire.conversation import Message

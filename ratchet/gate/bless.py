@@ -6,7 +6,8 @@ from typing import Self
 
 from msgspec.structs import replace
 
-from ratchet.compare.criteria import Criterion, derive_criteria
+from ratchet.compare.criteria import Criterion
+from ratchet.compare.derive import derive_criteria
 from ratchet.compare.findings import whole_words
 from ratchet.compare.tool_classes import ToolClasses
 from ratchet.compare.turns import user_turns

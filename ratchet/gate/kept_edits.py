@@ -7,7 +7,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from ratchet.compare.arguments import Path, paths_in
-from ratchet.compare.criteria import Criterion, derive_criteria
+from ratchet.compare.criteria import Criterion
+from ratchet.compare.derive import derive_criteria
 from ratchet.compare.tool_classes import ToolClasses
 from ratchet.traces.golden import Golden
 

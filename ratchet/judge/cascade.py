@@ -24,8 +24,6 @@ from ratchet.wire.conversation import Message
 from ratchet.wire.errors import ApiError
 from ratchet.wire.usage import Usage
 
-__all__ = ["Judges", "Opinion", "Pair"]
-
 MAX_CRITERIA_CHARS = 20_000
 MAX_QUOTES = 3
 MAX_NARRATED_FACTS = 30

@@ -6,12 +6,9 @@ from datetime import UTC, datetime
 
 from msgspec import Struct
 
-from ratchet.judge.changes import FactChange, changed_facts
-from ratchet.judge.consequences import explaining, follows_from
+from ratchet.judge.changes import FactChange
 from ratchet.judge.evidence import Reading, Status, readings, supports
 from ratchet.judge.search import Results, Search, UnavailableError
-
-__all__ = ["Drift", "DriftEvidence", "FactChange", "changed_facts", "explaining", "follows_from"]
 
 MAX_NAMES = 4
 

@@ -9,6 +9,7 @@ from ratchet.config.settings import Settings
 from ratchet.judge.answers import A, read_answer
 from ratchet.judge.fence import one_line
 from ratchet.judge.request import Question, modes_for, output_limit, write_request
+from ratchet.ledger.refusal import CAP_CODES
 from ratchet.providers.router import ModelChoice
 from ratchet.proxy.client import Completion, ModelClient
 from ratchet.wire.errors import ApiError
@@ -16,8 +17,6 @@ from ratchet.wire.errors import ApiError
 MAX_PARALLEL_CALLS = 8
 # Added for the retry of an answer that was cut off, as when a model thinks although told not to.
 EXTRA_OUTPUT_TOKENS = 4000
-
-_CAP_CODES = ("budget_exceeded", "budget_busy")
 
 
 class JudgeError(Exception):
@@ -72,7 +71,7 @@ class Asker:
                     completion = await self._complete(question, shape, extra, fresh=fresh)
             except ApiError as error:
                 message = f"The {purpose} model {model} could not be called: {error.message}"
-                raise JudgeError(message, capped=error.code in _CAP_CODES) from None
+                raise JudgeError(message, capped=error.code in CAP_CODES) from None
             on_call(completion)
             try:
                 return read_answer(completion.reply, shape)

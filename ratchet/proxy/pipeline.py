@@ -57,13 +57,12 @@ class Pipeline:
         cache: Cache | None = None,
         *,
         secrets: Collection[str] = (),
-        drain_s: float = DRAIN_S,
     ) -> None:
         self.routes = routes
         self.ledger = ledger
         self.recorder = recorder
         self.tally = Tally()
-        self.drain_s = drain_s
+        self.drain_s = DRAIN_S
         self._cache = cache
         self._bounds = InputBounds()
         self._forwarder = Forwarder(self._end, secrets)

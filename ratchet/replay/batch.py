@@ -115,6 +115,9 @@ class Failure(Struct, frozen=True):
     detail: str
 
 
+STOPPED = Failure("stopped", "The check was stopped.")
+
+
 class Played(Struct, frozen=True, tag=True):
     batch: str
     job: int

@@ -12,7 +12,7 @@ from ratchet.config.money import dollars
 from ratchet.ledger.entries import Claim, Reservation, Settlement, forfeited, released
 from ratchet.ledger.ledger import Ledger
 from ratchet.ledger.refusal import ledger_error
-from ratchet.replay.batch import Batch, Failure, Job, Played
+from ratchet.replay.batch import STOPPED, Batch, Failure, Job, Played
 from ratchet.replay.order import Order, Ticket, costs_of
 from ratchet.replay.runner.allowance import Sizing, rooms_for, size_batch
 from ratchet.replay.runner.base import Runner
@@ -24,7 +24,6 @@ from ratchet.wire.errors import ApiError
 _GRACE_S = 60
 # Another process sends no signal when it gives an allowance back.
 _POLL_S = 0.05
-_STOPPED = Failure("stopped", "The check was stopped.")
 
 log = structlog.get_logger()
 
@@ -76,7 +75,7 @@ class Dispatcher:
             self.played += 1
             self._on_played()
 
-    def _stop(self, why: Failure = _STOPPED) -> None:
+    def _stop(self, why: Failure = STOPPED) -> None:
         self.halted = self.halted or why
         self._runner.stop(self._party)
 

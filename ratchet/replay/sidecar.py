@@ -9,7 +9,7 @@ from ratchet.ledger.refusal import CAP_CODES
 from ratchet.providers.upstream import Routes
 from ratchet.proxy.client import PipelineClient
 from ratchet.proxy.pipeline import Pipeline
-from ratchet.replay.batch import Batch, Failure, Spent
+from ratchet.replay.batch import STOPPED, Batch, Failure, Spent
 from ratchet.wire.conversation import Conversation, Message
 from ratchet.wire.dialects import DIALECTS
 from ratchet.wire.errors import ApiError
@@ -17,8 +17,6 @@ from ratchet.wire.errors import ApiError
 _RETRY_AFTER_S = (0.5, 2.0, 8.0)
 # An upstream that is down must be reported within seconds.
 _RECONNECT_AFTER_S = (0.3,)
-
-STOPPED = Failure("stopped", "The check was stopped.")
 
 
 class ReplayError(Exception):

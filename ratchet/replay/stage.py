@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ratchet.compare.cassette import Cassette, miss_message
+from ratchet.compare.cassette import Cassette
+from ratchet.compare.results import miss_message
 from ratchet.compare.tool_classes import ToolClasses
 from ratchet.compare.turns import user_turns
 from ratchet.config.entries import ToolClass

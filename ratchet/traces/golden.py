@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from ratchet.compare.criteria import Criterion, derive_criteria, parse_criteria
+from ratchet.compare.criteria import Criterion, parse_criteria
+from ratchet.compare.derive import derive_criteria
 from ratchet.compare.tool_classes import ToolClasses
 from ratchet.config.errors import UserError
 from ratchet.traces.run_import import is_valid_id

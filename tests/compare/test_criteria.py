@@ -1,6 +1,7 @@
 import pytest
 
-from ratchet.compare.criteria import derive_criteria, describe, parse_criteria
+from ratchet.compare.criteria import describe, parse_criteria
+from ratchet.compare.derive import derive_criteria
 from ratchet.compare.runs import compare_runs
 from ratchet.config.errors import UserError
 from ratchet.wire.jsonio import dumps, loads

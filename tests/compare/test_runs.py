@@ -3,7 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ratchet.compare.cassette import Cassette
-from ratchet.compare.criteria import derive_criteria, parse_criteria
+from ratchet.compare.criteria import parse_criteria
+from ratchet.compare.derive import derive_criteria
 from ratchet.compare.runs import compare_runs, same_behaviour, unrecorded_reads
 from ratchet.compare.tool_classes import ToolClasses
 from ratchet.wire.conversation import Message, ToolCall, said

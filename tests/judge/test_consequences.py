@@ -6,7 +6,8 @@ from msgspec.structs import replace
 
 from ratchet.compare.runs import compare_runs
 from ratchet.compare.tool_classes import ToolClasses
-from ratchet.judge.drift import changed_facts, explaining, follows_from
+from ratchet.judge.changes import changed_facts
+from ratchet.judge.consequences import explaining, follows_from
 from ratchet.wire.conversation import said
 from tests.support.judge import diff_of
 

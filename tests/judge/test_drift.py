@@ -8,7 +8,8 @@ import pytest
 from aiohttp import web
 
 from ratchet.config.settings import Settings
-from ratchet.judge.drift import Drift, changed_facts, query_for
+from ratchet.judge.changes import changed_facts
+from ratchet.judge.drift import Drift, query_for
 from ratchet.judge.search import Tavily, open_search
 from tests.support.judge import diff_of
 

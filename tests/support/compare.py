@@ -2,7 +2,7 @@
 
 import json
 
-from ratchet.compare.cassette import miss_message
+from ratchet.compare.results import miss_message
 from ratchet.compare.tool_classes import ToolClasses
 from ratchet.wire.conversation import Message, ToolCall, said
 

@@ -13,12 +13,12 @@ from ratchet.proxy.access import Access
 from ratchet.proxy.app import ProxyApp
 from ratchet.proxy.caller import Caller, Headers, Sink
 from ratchet.proxy.pipeline import Pipeline, Receipt
-from ratchet.replay.batch import Failure
+from ratchet.replay.batch import STOPPED, Failure
 from ratchet.replay.harness.base import most_steps
 from ratchet.replay.harness.cue import Cue
 from ratchet.replay.harness.rules import Rules
 from ratchet.replay.harness.witness import Place, Witness
-from ratchet.replay.sidecar import STOPPED, Sidecar, failure_of
+from ratchet.replay.sidecar import Sidecar, failure_of
 from ratchet.replay.stage import Stage
 from ratchet.replay.tools.responses import refuse
 from ratchet.wire.conversation import Conversation, Message

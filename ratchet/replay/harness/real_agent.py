@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from ratchet.compare.tool_classes import Action
-from ratchet.replay.batch import Agent, Effects, Failure, Played, Script, Stretch
+from ratchet.replay.batch import STOPPED, Agent, Effects, Failure, Played, Script, Stretch
 from ratchet.replay.harness.base import Rig
 from ratchet.replay.harness.command import command_launch
 from ratchet.replay.harness.cue import Cue, cues_of
@@ -18,7 +18,7 @@ from ratchet.replay.harness.model_door import ModelDoor
 from ratchet.replay.harness.rules import Rules
 from ratchet.replay.harness.transcript import as_recorded, prompt_of, reconcile, skills_shown, stretches_of
 from ratchet.replay.sandbox.base import Outcome, Task
-from ratchet.replay.sidecar import STOPPED, ReplayError
+from ratchet.replay.sidecar import ReplayError
 from ratchet.replay.stage import Stage
 from ratchet.replay.tools.app import ToolsApp
 from ratchet.replay.tools.recorded import RecordedTools
