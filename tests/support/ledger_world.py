@@ -90,6 +90,8 @@ class _Process:
     async def read(self, work):
         return work(self.world.db)
 
+    scan = read
+
     async def write(self, work):
         world = self.world
         await self._delay()
