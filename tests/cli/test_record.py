@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from ratchet.daemon.record import PLACEHOLDER_KEY, child_environment
+from tests.support.commands import ratchet_json
 from tests.support.project import wait_until
 from tests.support.upstream import KEY
 
@@ -54,7 +55,7 @@ def test_the_summary_goes_to_stderr_and_the_status_is_the_childs(project, upstre
     script = "ask('Mail ann@shop.example.org'); ask('Second task'); print(sys.argv[1:], end=''); sys.exit(7)"
     done = project.run("record", *python(script), "--max-usd", "--help", status=7)
     assert done.stdout == "['--max-usd', '--help']"
-    runs = project.json("runs", "list")
+    runs = ratchet_json(project, "runs", "list")
     assert "recorded 2 runs, 2 calls, $0.0004" in done.stderr
     assert all(run["id"] in done.stderr for run in runs)
     assert "Second task" in done.stderr
@@ -143,7 +144,7 @@ def test_a_signal_after_the_child_has_gone_ends_the_wait_for_its_calls(project, 
     process = project.start("record", *python("ask('Hi')"), **PIPES)
     wait_until(lambda: upstream.requests)
     wait_until(lambda: process.terminate() or process.poll() is not None, 30)
-    spend = project.json("spend")
+    spend = ratchet_json(project, "spend")
     assert (spend["reserved_usd"], float(spend["today_usd"]) > 0.001) == ("0.00", True)
 
 

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from ratchet.config.settings import Settings
+from tests.support.commands import ratchet, ratchet_json
 from tests.support.shop import SKILL, Shop
 
 
@@ -16,24 +17,24 @@ def test_init_finds_keys_and_skills_and_never_overwrites(project):
     project.write(".claude/skills/refunds/SKILL.md", SKILL)
     project.write(".env", "OPENAI_API_KEY=sk-test-0123456789\n")
     (project.root / ".gitignore").write_bytes(b"build\r\n/var")
-    assert "Next: ratchet record" in project.run("init").stdout
+    assert "Next: ratchet record" in ratchet(project, "init").stdout
     file, text = project.config().file, (project.root / "ratchet.toml").read_text()
     assert file.providers["openai"].api_key_env == "OPENAI_API_KEY"
     assert {"screen", "check", "adjudicate"} <= file.models.keys()
     assert file.skills.paths == (".claude/skills/**",)
     assert "sk-test" not in text
     project.write("ratchet.toml", text + "# mine\n")
-    assert project.json("init")["written"] is False
+    assert ratchet_json(project, "init")["written"] is False
     assert (project.root / "ratchet.toml").read_text().endswith("# mine\n")
     assert (project.root / ".gitignore").read_bytes() == b"build\r\n/var\r\n.env\r\n"
 
 
 def test_config_gives_every_setting_and_no_secret(project):
     project.env = {"TAVILY_API_KEY": "tvly-0123456789", "ratchet_daily_usd_cap": "2.5"}
-    shown = project.json("config")
+    shown = ratchet_json(project, "config")
     assert {name.upper() for name in Settings.model_fields} <= shown.keys()
     assert (shown["RATCHET_DAILY_USD_CAP"], shown["TAVILY_API_KEY"]) == ("2.50", "[hidden]")
-    assert "0123456789" not in project.run("config").stdout
+    assert "0123456789" not in ratchet(project, "config").stdout
 
 
 @pytest.mark.parametrize("command", ["serve", "doctor", "spend"])
@@ -45,17 +46,17 @@ def test_a_bad_setting_stops_start_up(project, command):
 async def test_doctor_on_a_healthy_project_and_on_a_sick_one(project, upstream):
     shop = Shop(project, upstream)
     project.env["RATCHET_JUDGES"] = "off"
-    assert statuses(project.json("doctor"))["skills"] == "warn"
+    assert statuses(ratchet_json(project, "doctor"))["skills"] == "warn"
     await shop.bless()
-    project.run("cap", "correct", "7.99", "--reason", "an invoice")
-    healthy = statuses(project.json("doctor"))
+    ratchet(project, "cap", "correct", "7.99", "--reason", "an invoice")
+    healthy = statuses(ratchet_json(project, "doctor"))
     assert {healthy[name] for name in ("upstream", "skills", "spend", "key file", "data folder")} == {"ok"}
     assert upstream.bill == 0
 
-    project.run("cap", "correct", "0.01", "--reason", "another")
+    ratchet(project, "cap", "correct", "0.01", "--reason", "another")
     upstream.stop()
     (project.root / "var" / "pii.key").unlink()
-    report = project.json("doctor", status=1)
+    report = ratchet_json(project, "doctor", status=1)
     sick = statuses(report)
     assert (report["ok"], sick["upstream"], sick["key file"], sick["spend"]) == (
         False,
@@ -76,7 +77,9 @@ def test_help_loads_nothing_heavy():
 @pytest.mark.sandbox
 @pytest.mark.skipif(not shutil.which("bwrap"), reason="bwrap is not on PATH: source .ci/services")
 def test_doctor_tests_the_sandboxs_walls(project):
-    checks = {check["name"]: check for check in project.json("doctor", RATCHET_SANDBOX="bwrap")["checks"]}
+    checks = {
+        check["name"]: check for check in ratchet_json(project, "doctor", RATCHET_SANDBOX="bwrap")["checks"]
+    }
     assert checks["sandbox"]["detail"] == "bwrap: its walls held when tested from inside."
 
 
@@ -86,6 +89,6 @@ def test_doctor_fails_a_sandbox_that_is_missing_or_too_weak(project):
 
 
 def test_doctor_says_what_is_unverified(project):
-    report = project.json("doctor", status=1, RATCHET_JOB_RUNNER="nebius")
+    report = ratchet_json(project, "doctor", status=1, RATCHET_JOB_RUNNER="nebius")
     assert statuses(report)["runner"] == "fail"
     assert "unverified against the live service" in report["checks"][-1]["detail"]

@@ -1,31 +1,36 @@
 """An agent on openai-agents that hands the task to a second agent, with its own prompt and tools."""
 
-import sys
+from agents import Agent, OpenAIChatCompletionsModel, RunConfig, Runner, function_tool
+from openai import AsyncOpenAI
 
+from tests.support.commands import ratchet, ratchet_json
 from tests.support.shop import SKILL, SKILL_PATH, Shop, model
 from tests.support.upstream import text, tool_call
 
 TRIAGE = (
     "You are the front desk. Pass every damaged order on to the refunds agent, and say nothing yourself.\n"
 )
-AGENT = """
-from pathlib import Path
-from agents import Agent, Runner, function_tool, set_default_openai_api
+
 
 @function_tool
 def lookup_order(order_id: str) -> str:
     return "delivered"
 
+
 @function_tool
 def issue_refund(order_id: str, amount: int) -> str:
     return "done"
 
-set_default_openai_api("chat_completions")
-skill, triage = (Path(name).read_text() for name in ("skills/refunds/SKILL.md", "skills/triage.md"))
-refunds = Agent("refunds", instructions=skill, tools=[lookup_order, issue_refund], model="acme-large")
-desk = Agent("desk", instructions=triage, handoffs=[refunds], model="acme-large")
-Runner.run_sync(desk, "Order A10 broke.")
-"""
+
+async def record(project):
+    async with (
+        project.proxy() as proxy,
+        AsyncOpenAI(base_url=str(proxy.base_url.join("/v1")), api_key="none") as client,
+    ):
+        chat = OpenAIChatCompletionsModel("acme-large", client)
+        refunds = Agent("refunds", instructions=SKILL, tools=[lookup_order, issue_refund], model=chat)
+        desk = Agent("desk", instructions=TRIAGE, handoffs=[refunds], model=chat)
+        await Runner.run(desk, "Order A10 broke.", run_config=RunConfig(tracing_disabled=True))
 
 
 def two_agents(body):
@@ -49,8 +54,8 @@ async def test_each_agents_prompt_is_replayed_where_it_applied(project, upstream
     project.write("skills/triage.md", TRIAGE)
     shop = Shop(project, upstream)
     upstream.model = two_agents
-    project.run("record", "--", sys.executable, "-c", AGENT)
-    (golden,) = project.json("bless", "--all")["goldens"]
+    await record(project)
+    (golden,) = ratchet_json(project, "bless", "--all")["goldens"]
     assert golden["skills"] == ["refunds", "skills/triage.md"]
 
     shop.edit("front desk.", "front desk of a shop.", "skills/triage.md")
@@ -59,7 +64,7 @@ async def test_each_agents_prompt_is_replayed_where_it_applied(project, upstream
 
     shop.edit("of 40", "of 20")
     assert "issue_refund: amount was 40, now 20" in (await shop.check())["summary"]
-    project.run("rebless")
+    ratchet(project, "rebless")
     assert (await shop.check())["decision"] == "PASS"
 
     project.write(SKILL_PATH, SKILL)

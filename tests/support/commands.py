@@ -1,6 +1,7 @@
 """Runs a command in this process, which is many times quicker than starting one."""
 
 import contextlib
+import functools
 import io
 import json
 import os
@@ -10,12 +11,16 @@ from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import structlog
+import typer.main
 
 from ratchet.cli.main import main
 
 # Left to itself it logs to stdout, which a real command never does.
 if not structlog.is_configured():
     structlog.configure(logger_factory=lambda *_: structlog.PrintLogger(sys.stderr))
+
+# Building the parser takes longer than most commands do.
+_parser_of = functools.cache(typer.main.get_command)
 
 
 def ratchet(project, *arguments, status=0, **env):
@@ -25,6 +30,7 @@ def ratchet(project, *arguments, status=0, **env):
         mock.patch.object(sys, "argv", ["ratchet", *map(str, arguments)]),
         # Logging is the whole process's, and must not be left pointing at a buffer.
         mock.patch("ratchet.config.logs.configure_logs"),
+        mock.patch("typer.main.get_command", _parser_of),
         contextlib.chdir(project.root),
         contextlib.redirect_stdout(out),
         contextlib.redirect_stderr(err),

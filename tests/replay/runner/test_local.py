@@ -7,6 +7,7 @@ import pytest
 
 from ratchet.config.errors import UserError
 from ratchet.replay.runner.choose import check_runner, runner_for
+from tests.support.commands import ratchet_json
 from tests.support.runners import kinds, rig_for, until
 
 
@@ -45,7 +46,7 @@ async def test_a_signal_stops_the_command_once_its_calls_have_settled(local, sho
     await asyncio.sleep(0.2)
     shop.upstream.open.set()
     assert "Traceback" not in check.stderr.read() and check.wait() == 128 + number
-    spend = shop.project.json("spend")
+    spend = ratchet_json(shop.project, "spend")
     assert (float(spend["today_usd"]), float(spend["reserved_usd"])) == (float(shop.upstream.bill), 0)
     assert not local.leftovers()
 
