@@ -25,6 +25,14 @@ class StoreError(Exception):
 
 
 class _Connection(aiosqlite.Connection):
+    async def _connect(self) -> aiosqlite.Connection:
+        try:
+            return await super()._connect()
+        except BaseException:
+            # The thread has been told to stop, and prints a traceback if the event loop closes first.
+            self._thread.join()
+            raise
+
     async def run(self, work: Work[T]) -> T:
         """A whole transaction in one trip to the connection's thread, not a trip for each statement."""
         result: T = await self._execute(work, self._conn)  # type: ignore[no-untyped-call]

@@ -1,5 +1,7 @@
 import asyncio
 import sqlite3
+import threading
+import time
 
 import pytest
 
@@ -124,3 +126,20 @@ async def test_on_a_full_disk_a_file_opens_for_reading(tmp_path):
             await second.close()
         with pytest.raises(UserError, match="Free some disk space"):
             await opened(tmp_path / "disk" / "new.db")
+
+
+async def test_an_open_that_is_cancelled_leaves_no_thread_behind(tmp_path, monkeypatch):
+    connect, threads = sqlite3.connect, []
+
+    def slowly(*arguments, **options):
+        threads.append(threading.current_thread())
+        loop.call_soon_threadsafe(opening.cancel)
+        time.sleep(0.1)
+        return connect(*arguments, **options)
+
+    monkeypatch.setattr(sqlite3, "connect", slowly)
+    loop = asyncio.get_running_loop()
+    opening = asyncio.create_task(Database.open(tmp_path / "a.db", [], durable=False))
+    with pytest.raises(asyncio.CancelledError):
+        await opening
+    assert [thread.is_alive() for thread in threads] == [False]
