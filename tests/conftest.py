@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 
 import pytest
 
@@ -62,6 +63,13 @@ def built_image(tmp_path_factory):
     from tests.support.runners_image import build_image
 
     build_image(tmp_path_factory.mktemp("image"))
+
+
+def pytest_configure():
+    """A background run ignores these. Its children would inherit that, but they inherit no handler."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.hookimpl(wrapper=True)

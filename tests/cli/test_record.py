@@ -97,20 +97,13 @@ def test_stdin_and_open_files_reach_the_child(project):
     assert process.communicate("typed\n")[0] == "typed from a file\n"
 
 
-def default_signals():
-    for number in (signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, signal.SIG_DFL)
-
-
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_reaches_the_child_and_its_run_is_kept(project, upstream, number):
     project.use(upstream)
     script = (
         "import signal, time; signal.signal(2, signal.SIG_DFL); ask('Hi'); print(flush=True); time.sleep(30)"
     )
-    process = project.start(
-        "record", *python(script), start_new_session=True, preexec_fn=default_signals, **PIPES
-    )
+    process = project.start("record", *python(script), start_new_session=True, **PIPES)
     process.stdout.readline()
     process.send_signal(number)
     assert "recorded 1 run" in process.communicate()[1]
@@ -122,7 +115,6 @@ def test_ctrl_c_at_a_terminal_reaches_the_child_once_even_with_stdin_redirected(
     name = os.ttyname(terminal)
 
     def attach():
-        default_signals()
         os.close(os.open(name, os.O_RDWR))
 
     script = """

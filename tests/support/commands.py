@@ -15,9 +15,15 @@ import typer.main
 
 from ratchet.cli.main import main
 
-# Left to itself it logs to stdout, which a real command never does.
+# Left to itself it logs to stdout, which a real command never does, and draws tracebacks slowly.
 if not structlog.is_configured():
-    structlog.configure(logger_factory=lambda *_: structlog.PrintLogger(sys.stderr))
+    structlog.configure(
+        processors=[
+            structlog.processors.add_log_level,
+            structlog.dev.ConsoleRenderer(colors=False, exception_formatter=structlog.dev.plain_traceback),
+        ],
+        logger_factory=lambda *_: structlog.PrintLogger(sys.stderr),
+    )
 
 # Building the parser takes longer than most commands do.
 _parser_of = functools.cache(typer.main.get_command)

@@ -62,8 +62,10 @@ class Place:
 
     def workers(self):
         """Remembers them, since one whose parent dies can no longer be found."""
-        found = [w for pid in self.parents() for w in workers_below(pid)]
-        self._seen.update(w for w in found if w.environ().get("TMPDIR") == str(self.temp))
+        for worker in (w for pid in self.parents() for w in workers_below(pid)):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if worker.environ().get("TMPDIR") == str(self.temp):
+                    self._seen.add(worker)
         return [worker for worker in self._seen if is_running(worker)]
 
     def signal_worker(self, number=signal.SIGKILL):

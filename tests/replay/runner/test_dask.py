@@ -14,6 +14,7 @@ from ratchet.replay.runner.choose import check_runner
 from ratchet.sim.scenario import list_scenarios
 from ratchet.sim.server import Simulator
 from ratchet.wire.jsonio import loads
+from tests.support.commands import ratchet_json
 from tests.support.runners import kinds, rig_for, until, usd
 from tests.support.runners_dask import certificates
 from tests.support.shop import SKILLS_TABLE, conversation
@@ -68,7 +69,7 @@ async def test_a_scenario_gets_the_same_verdict_with_one_of_two_workers_killed(c
         upstream.open.set()
         while not checking.done():
             await books()
-            await asyncio.sleep(0.01)
+            await asyncio.sleep(0.03)
         total = await books()
     assert await checking == here and here[0] == "BLOCK"
     assert total.estimated > 0 and total.reserved == 0
@@ -126,4 +127,4 @@ async def test_personal_data_stays_on_this_machine_and_a_rebless_still_works(das
     assert (await shop.check())["decision"] == "BLOCK"
     assert "I am " in str(shop.upstream.requests)
     assert "kim@home.io" not in str(shop.upstream.requests)
-    assert [golden["id"] for golden in shop.project.json("rebless")["reblessed"]] == ["g"]
+    assert [golden["id"] for golden in ratchet_json(shop.project, "rebless")["reblessed"]] == ["g"]
