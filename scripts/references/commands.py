@@ -39,5 +39,5 @@ def _usage(parameter: Any) -> str:
 
 def _meaning(parameter: Any) -> str:
     default = getattr(parameter.default, "value", parameter.default)
-    has_default = default is not None and type(default) in (str, int, float)
+    has_default = default != "" and type(default) in (str, int, float)
     return f"{parameter.help or ''} {f'Default: `{default}`.' if has_default else ''}"
