@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -35,9 +36,9 @@ def status(
     from ratchet.daemon.guarding import open_records, standing
     from ratchet.daemon.guarding_commands import choose, edit_of
 
-    async def one(services: Services) -> tuple[Edit, Verdict | None]:
+    async def one(services: Services) -> tuple[Edit, Verdict | None, str]:
         edit = await edit_of(services, (await choose(services, given))[0])
-        return edit, await _verdict_of(services, edit)
+        return edit, await _verdict_of(services, edit), (await (await open_records(services)).books()).folder
 
     async def every(services: Services) -> tuple[Standing, list[Edit]]:
         records = await open_records(services)
@@ -46,8 +47,8 @@ def status(
         return await standing(services), list(listed.values())
 
     if given is not None:
-        edit, verdict = with_services(one)
-        return print_json(edit_json(edit)) if as_json else _print_in_full(edit, verdict)
+        edit, verdict, folder = with_services(one)
+        return print_json(edit_json(edit)) if as_json else _print_in_full(edit, verdict, folder)
     now, edits = with_services(every)
     if as_json:
         return print_json(now._asdict() | {"edits": [edit_json(edit) for edit in edits]})
@@ -100,7 +101,8 @@ async def _verdict_of(services: Services, edit: Edit) -> Verdict | None:
     from ratchet.gate.history import stored_verdict
 
     stored = await stored_verdict(await services.traces(), edit.verdict_id) if edit.verdict_id else None
-    return stored.verdict if stored else None
+    # One that only repeats the edit's own sentence is not printed twice.
+    return stored.verdict if stored and stored.verdict.summary != edit.why else None
 
 
 def _state(edit: Edit) -> str:
@@ -116,11 +118,11 @@ def print_edit(edit: Edit) -> None:
     say(edit.why)
 
 
-def _print_in_full(edit: Edit, verdict: Verdict | None) -> None:
+def _print_in_full(edit: Edit, verdict: Verdict | None, folder: str) -> None:
     from ratchet.cli.verdict_text import print_verdict
 
     print_edit(edit)
-    say(f"Its files: git diff {edit.base[:12]} {edit.candidate[:12]}\n")
+    say(f"Its files: git -C {shlex.quote(folder)} diff {edit.base[:12]} {edit.candidate[:12]}\n")
     if verdict:
         print_verdict(verdict, with_next=False)
         say()
@@ -140,6 +142,10 @@ def _print_list(now: Standing, edits: list[Edit]) -> None:
         say(f"{now.folder} is opted in. New writes are checked once `ratchet serve` runs.")
     if now.trouble:
         say(now.trouble, colour="yellow")
+    if now.unchecked_files:
+        say(
+            f"On disk, and not checked yet: {shortened(', '.join(now.unchecked_files), 200)}", colour="yellow"
+        )
     if not edits:
         return say("No edits yet.") if now.guarded else None
     say()

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from msgspec import Struct
 
 from ratchet.config.purposes import Purpose
-from ratchet.gate.verdict import Checked, Verdict
+from ratchet.gate.verdict import Checked, Doubt, Verdict
 from ratchet.traces.golden import Golden
 
 
@@ -20,6 +20,8 @@ class CheckJob(Struct, frozen=True, kw_only=True):
     edit_id: str | None = None
     # A job that repeats this name takes up what an interrupted one has paid for, its verdict included.
     resume_as: str | None = None
+    # What the caller knows against the edit. With any, it does not pass.
+    doubts: tuple[Doubt, ...] = ()
     charge_to: Purpose | None = None
     batch_size: int | None = None
 

@@ -1,9 +1,9 @@
 """Wires the guard to a project: its skills, its checker, its ledger and its goldens."""
 
 import asyncio
-import time
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import structlog
@@ -17,9 +17,10 @@ from ratchet.control.guard.core import Guard
 from ratchet.control.guard.desk import OperatorDesk
 from ratchet.control.guard.intake import change_scope
 from ratchet.control.guard.judging import Judge
-from ratchet.control.guard.locks import in_thread, try_lock
-from ratchet.control.guard.opt_in import NotGuarded, find_opt_in
-from ratchet.control.guard.records import Purse, Records
+from ratchet.control.guard.locks import git_busy, in_thread, try_lock
+from ratchet.control.guard.opt_in import NotGuarded, find_opt_in, is_opted_in
+from ratchet.control.guard.records import GUARD_FILE, Purse, Records
+from ratchet.control.guard.traffic import Traffic
 from ratchet.control.guard.watch import Watcher, watch_lock
 from ratchet.control.health import Status
 from ratchet.daemon.checking import checker
@@ -33,10 +34,6 @@ from ratchet.traces.golden_library import Library
 log = structlog.get_logger()
 
 _LOOK_FOR_OPT_IN_S = 2.0
-_AGENT_CALLS = """
-    SELECT EXISTS (SELECT 1 FROM reservations WHERE purpose = 'agent' AND NOT replay)
-        OR EXISTS (SELECT 1 FROM charges WHERE at >= ? AND purpose = 'agent' AND NOT replay)
-"""
 
 
 async def open_records(services: Services) -> Records:
@@ -78,11 +75,6 @@ async def purse(services: Services) -> Purse:
     return Purse(spend.day.isoformat(), unspent, {use.name: use.left for use in caps})
 
 
-async def is_agent_busy(services: Services) -> bool:
-    since, ledger = int((time.time() - services.config.file.guard.quiet_s) * 1000), await services.ledger()
-    return bool(await ledger.db.read(lambda db: db.execute(_AGENT_CALLS, (since,)).fetchone()[0]))
-
-
 def judge_for(services: Services, guard: Guard) -> Judge:
     return Judge(guard, checker(services), partial(purse, services))
 
@@ -100,6 +92,8 @@ async def guard_forever(services: Services) -> None:
         try:
             if guard := await find_guard(services):
                 await _watch(services, guard)
+            elif not told and (elsewhere := await _opted_in_elsewhere(services)):
+                raise UserError(elsewhere)
         except Exception as error:
             if told != (told := str(error)):
                 log.warning("the guard is not running", why=told)
@@ -113,7 +107,21 @@ async def _watch(services: Services, guard: Guard) -> None:
             await follow_settings(services, guard)
             log.info("guarding skills", folder=str(guard.repo.root), mode=guard.policy.mode)
             limit = services.settings.ratchet_max_edits_in_flight
-            await Watcher(judge_for(services, guard), partial(is_agent_busy, services), limit).run()
+            traffic = Traffic((await services.ledger()).db, guard.policy.quiet_s)
+            await Watcher(judge_for(services, guard), traffic.is_writer_busy, limit).run()
+
+
+async def _opted_in_elsewhere(services: Services) -> str | None:
+    """As when [skills] paths is added later, or RATCHET_SKILLS_REPO was set for `init` alone."""
+    if not (services.settings.ratchet_data_dir / GUARD_FILE).exists():
+        return None
+    folder, root = (await (await open_records(services)).books()).folder, SkillSource.of(services.config).root
+    if not folder or Path(folder) == root.resolve() or not await in_thread(is_opted_in, Path(folder)):
+        return None
+    return (
+        f"{folder} was opted in, but the settings now put the skills in {root}, so nothing is guarded. "
+        "Run `ratchet init --guard`, or put RATCHET_SKILLS_REPO and [skills] paths back."
+    )
 
 
 class Standing(NamedTuple):
@@ -123,19 +131,22 @@ class Standing(NamedTuple):
     # Some process is watching the folder.
     watching: bool = False
     trouble: str | None = None
+    # Files that differ from the approved ones, and so are in force with no check.
+    unchecked_files: tuple[str, ...] = ()
 
 
 async def standing(services: Services) -> Standing:
     source, mode = SkillSource.of(services.config), services.config.file.guard.mode
     if not (guard := await find_guard(services)):
-        return Standing(str(source.root), False, mode)
+        return Standing(str(source.root), False, mode, trouble=await _opted_in_elsewhere(services))
     trouble = (await guard.records.books()).trouble
     if sign := guard.repo.under_way():
-        trouble = f"It waits for a git operation to end. If none is running, remove {sign}."
+        trouble = str(git_busy(sign))
     elif source != guard.source:
         trouble = "[skills] has changed since the opt-in. Run `ratchet init --guard`."
+    written = await in_thread(guard.unapproved_files)
     with try_lock(watch_lock(guard.repo)) as is_free:
-        return Standing(str(source.root), True, mode, not is_free, trouble or None)
+        return Standing(str(source.root), True, mode, not is_free, trouble or None, written)
 
 
 async def guard_status(services: Services) -> tuple[Status, str]:
@@ -143,7 +154,7 @@ async def guard_status(services: Services) -> tuple[Status, str]:
         now = await standing(services)
     except (UserError, OSError) as error:
         return "warn", f"Cannot tell whether the skills are guarded. {error}"
-    if not now.guarded:
+    if not (now.guarded or now.trouble):
         return "ok", "Not opted in, so Ratchet changes no file. `ratchet init --guard` guards the skills."
     if now.mode == "off":
         return "ok", "Opted in, but [guard] mode is off."

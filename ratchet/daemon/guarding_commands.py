@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import time
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
@@ -9,10 +10,10 @@ from typing import NamedTuple
 from ratchet.config.errors import UserError
 from ratchet.control.edit import Action, Edit
 from ratchet.control.guard.actions import Reblessed
+from ratchet.control.guard.branch import clear_own_locks
 from ratchet.control.guard.core import Guard
 from ratchet.control.guard.intake import follow_head
-from ratchet.control.guard.judging import git_busy
-from ratchet.control.guard.locks import in_thread, locked, try_lock
+from ratchet.control.guard.locks import git_busy, in_thread, locked, try_lock
 from ratchet.control.guard.opt_in import APPROVED, MARK, approve_as_found, repository_for
 from ratchet.control.guard.records import ID_IS_NEAR, Records
 from ratchet.control.guard.repo import LINK, Repo
@@ -74,8 +75,9 @@ async def opt_in(services: Services) -> OptedIn:
 
 async def _mark(repo: Repo, source: SkillSource, *, may_commit: bool) -> None:
     async with locked(repo.own / "turn.lock"):
-        if all([await in_thread(repo.resolve, repo.namespace + name) for name in (MARK, APPROVED)]):
+        if (await in_thread(repo.refs, MARK, APPROVED)).keys() == {MARK, APPROVED}:
             return
+        await in_thread(clear_own_locks, repo, time.time())
         if sign := repo.under_way():
             raise git_busy(sign)
         await in_thread(partial(approve_as_found, repo, source, may_commit=may_commit))
@@ -89,6 +91,8 @@ async def find_named(records: Records, given: str) -> Named | None:
     query = records.traces.db.read(lambda db: db.execute(_VERDICTS_NAMED, (given,)).fetchall())
     verdicts = [await stored_verdict(records.traces, row[0]) for row in await query]
     found = [Named(stored.edit_id, stored.verdict.id) for stored in verdicts if stored]
+    if not found and (purged := await records.with_verdict(given)):
+        found = [Named(purged.edit.id, given)]
     found += [Named(edit_id) for edit_id in await records.named(given) if edit_id not in dict(found)]
     if len(found) > 1:
         raise UserError(f"More than one id starts or ends with {given!r}. See `ratchet status` for the ids.")

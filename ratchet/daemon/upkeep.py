@@ -49,6 +49,8 @@ async def purge(services: Services, before: float, *, dry_run: bool = False, tho
     # First, since it needs no free space.
     tournaments = await _purge_tournaments(services, before, dry_run)
     runs = await _purge_traces(services, before, dry_run, thorough)
+    if not dry_run:
+        await _purge_edits(services, before, thorough)
     return Purged(runs, await _purge_battles(services, before, dry_run, thorough), tournaments)
 
 
@@ -66,6 +68,12 @@ async def _purge_traces(services: Services, before: float, dry_run: bool, thorou
         if thorough:
             await _rewrite(db, count_of(purged, "run"))
         return purged
+
+
+async def _purge_edits(services: Services, before: float, thorough: bool) -> None:
+    from ratchet.control.guard.purging import purge_edits
+
+    await purge_edits(services.settings.ratchet_data_dir, before, thorough=thorough)
 
 
 async def _purge_battles(services: Services, before: float, dry_run: bool, thorough: bool) -> int:
@@ -150,6 +158,9 @@ async def give_up_key(services: Services) -> None:
     try:
         await services.traces()
     except KeyLostError:
+        from ratchet.control.guard.purging import forget_originals
+
+        await forget_originals(services.settings.ratchet_data_dir)
         async with traces_file(services) as db:
             await forget_key(db)
         if key_file.exists():

@@ -1,4 +1,8 @@
-"""Runs `ratchet`, and dies by SIGKILL at the Nth call of a function: dying.py MODULE:NAME N ARGUMENT..."""
+"""Runs `ratchet` commands whose whole process group dies by SIGKILL at the Nth call of a function.
+
+Each line of input is `MODULE:NAME N ARGUMENT...`, and is answered with an exit status. The commands are
+forked from this process, so that their imports are paid for once.
+"""
 
 import itertools
 import os
@@ -6,19 +10,32 @@ import pkgutil
 import signal
 import sys
 
+import ratchet.daemon.guarding_commands
+import ratchet.daemon.serve  # noqa: F401
 from ratchet.cli.main import main
 
-(module, name), nth = sys.argv.pop(1).split(":"), int(sys.argv.pop(1))
-holder, _, name = name.rpartition(".")
-owner = pkgutil.resolve_name(f"{module}:{holder}")
-work, calls = getattr(owner, name), itertools.count(1)
+
+def run(place, nth, *arguments):
+    module, name = place.split(":")
+    holder, _, name = name.rpartition(".")
+    owner = pkgutil.resolve_name(f"{module}:{holder}")
+    work, calls = getattr(owner, name), itertools.count(1)
+
+    def fatal(*arguments, **options):
+        if next(calls) == int(nth):
+            os.killpg(0, signal.SIGKILL)
+        return work(*arguments, **options)
+
+    setattr(owner, name, fatal)
+    os.setsid()
+    os.dup2(2, 1)
+    # One that never gets there must not outlive the test.
+    signal.alarm(90)
+    sys.argv[1:] = arguments
+    main()
 
 
-def fatal(*arguments, **options):
-    if next(calls) == nth:
-        os.kill(os.getpid(), signal.SIGKILL)
-    return work(*arguments, **options)
-
-
-setattr(owner, name, fatal)
-main()
+for line in sys.stdin:
+    if not (child := os.fork()):
+        run(*line.split())
+    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)

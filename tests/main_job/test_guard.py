@@ -63,6 +63,20 @@ def skills(project, upstream, shop):
     return project.root / "skills"
 
 
+@pytest.fixture
+def die_at(project, skills, notices):
+    ports = {f"RATCHET_{name}_PORT": str(free_port()) for name in ("PROXY", "DASHBOARD", "MOCK_TOOLS")}
+    options = {"cwd": project.root, "env": os.environ | project.env | ports, "text": True}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, HERE / "dying.py"], **options, **pipes) as forker:
+
+        def run(place, nth, *command):
+            print(f"ratchet.control.guard.{place}", nth, *command, file=forker.stdin, flush=True)
+            assert int(forker.stdout.readline()) == -signal.SIGKILL
+
+        yield run
+
+
 def edits(project):
     return ratchet_json(project, "status")["edits"]
 
@@ -104,17 +118,11 @@ def test_a_bad_rewrite_is_rejected_and_a_person_can_overrule_that(project, skill
 
 
 async def test_kill_9_at_each_stage_loses_nothing_and_merges_nothing(
-    project, shop, skills, upstream, notices
+    project, shop, skills, upstream, notices, die_at
 ):
     await shop.bless(count=1)
     ratchet(project, "init", "--guard")
     first = git(skills, "rev-parse", "refs/ratchet/approved")
-
-    def die_at(place, nth, *command):
-        ports = {f"RATCHET_{name}_PORT": str(free_port()) for name in ("PROXY", "DASHBOARD", "MOCK_TOOLS")}
-        arguments = [sys.executable, HERE / "dying.py", f"ratchet.control.guard.{place}", str(nth), *command]
-        ended = subprocess.run(arguments, cwd=project.root, env=os.environ | project.env | ports, timeout=90)
-        assert ended.returncode == -signal.SIGKILL
 
     def approved():
         return git(skills, "rev-parse", "refs/ratchet/approved")
@@ -146,12 +154,28 @@ async def test_kill_9_at_each_stage_loses_nothing_and_merges_nothing(
     daemon.kill()
     daemon.wait()
 
-    # An approval that is on record and no further, then half on disk, then on disk but not committed.
+    # An approval that is on record and no further, then half on disk.
     die_at("repo:Repo.point", 1, "approve")
     assert (files_in(skills), approved()) == (APPROVED, first)
     die_at("placing:_swap", 2, "approve", edit["id"])
     assert files_in(skills) not in (APPROVED, REWRITTEN)
-    die_at("core:commit_paths", 1, "approve", edit["id"])
     ratchet(project, "init", "--guard")
     assert (files_in(skills), git(skills, "status", "--porcelain")) == (REWRITTEN, b"")
-    assert [(each["id"], each["state"]) for each in edits(project)] == [(edit["id"], "merged")]
+    ratchet(project, "rollback", edit["id"])
+
+    # A PASS that is not yet acted on, then on record, then approved, then on disk, then half committed.
+    reworded, before = {"refunds/SKILL.md": SKILL.replace("Look up", "Fetch").encode()}, approved()
+    shop.edit("Look up", "Fetch")
+    die_at("judging:merge", 1, "serve")
+    assert (files_in(skills), approved(), edits(project)[0]["state"]) == (APPROVED, before, "checking")
+    bill = upstream.bill
+    die_at("repo:Repo.point", 1, "serve")
+    assert (files_in(skills), approved(), edits(project)[0]["state"]) == (APPROVED, before, "merged")
+    die_at("placing:exchange", 1, "serve")
+    assert (files_in(skills), approved() == before) == (APPROVED, False)
+    die_at("branch:_locking", 2, "serve")
+    assert (files_in(skills), git(skills, "status", "--porcelain")) == (reworded, b"M  refunds/SKILL.md\n")
+    die_at("watch:Watcher.tick", 1, "serve")
+    assert (files_in(skills), git(skills, "status", "--porcelain"), upstream.bill) == (reworded, b"", bill)
+    rulings = [(each["state"], each["decision"]) for each in edits(project)]
+    assert rulings == [("merged", "PASS"), ("rolled_back", "BLOCK")]

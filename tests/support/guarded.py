@@ -52,16 +52,17 @@ class Guarded:
             check.cancel()
         await asyncio.gather(*self.watcher.checks.values(), return_exceptions=True)
 
-    async def _is_busy(self):
+    async def _is_busy(self, _written_s_ago):
         return self.is_agent_busy
 
     async def _check(self, job, on_progress):
-        if job.resume_as not in self.verdicts:
+        if job.resume_as not in self.verdicts or self.verdicts[job.resume_as].held_by_cap:
             self.jobs.append(job)
             on_progress(3, 8)
+            verdict = self._verdict(job)
             if self.during_check:
                 await self.during_check(job)
-            self.verdicts[job.resume_as] = verdict = self._verdict(job)
+            self.verdicts[job.resume_as] = verdict
             await save_verdict(await self.services.traces(), None, verdict, edit_id=job.edit_id)
         verdict = self.verdicts[job.resume_as]
         return CheckResult(Checked(verdict, "", {}), verdict)
@@ -73,9 +74,9 @@ class Guarded:
         causes = {"ODD": "undecided", "NEW": "uncovered"} | ({"DEAR": "cap"} if self.is_capped else {})
         doubts = tuple(Doubt(cause, word) for word, cause in causes.items() if adds(word))
         decision = "BLOCK" if adds("BAD") else "WARN" if doubts else "PASS"
-        name = f"verdict-{len(self.verdicts):04}"
+        name = f"verdict-{len(self.jobs):04}"
         return Verdict(
-            id=name, at=0, decision=decision, summary="So.", simulated=False, base="", doubts=doubts
+            id=name, at=1, decision=decision, summary="So.", simulated=False, base="", doubts=doubts
         )
 
     async def tick(self, seconds=0):

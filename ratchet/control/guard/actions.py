@@ -11,8 +11,8 @@ from ratchet.config.text import count_of
 from ratchet.control.edit import Action, Actor
 from ratchet.control.guard.core import Guard, Turn
 from ratchet.control.guard.intake import follow_head, take_in
-from ratchet.control.guard.judging import conflict_text, git_busy, merge, on_approved, title
-from ratchet.control.guard.locks import in_thread
+from ratchet.control.guard.locks import git_busy, in_thread
+from ratchet.control.guard.merging import conflict_text, merge, on_approved, title
 from ratchet.control.guard.policy import actions_for
 from ratchet.control.guard.records import Record
 from ratchet.control.guard.repo import changes_between
@@ -82,7 +82,7 @@ class Actions:
                 f"with a verdict of {record.edit.decision}" if record.edit.decision else "with no verdict"
             )
             base = " on an earlier base" if record.edit.decision and fresh is not record else ""
-            why = f"A person approved it, {grounds}{base}. `ratchet rollback` takes it out."
+            why = f"A person approved it, {grounds}{base}. `ratchet rollback {edit_id}` takes it out."
             await merge(turn, fresh.moved("merged", why, self.by, "approve"))
 
     async def rollback(self, edit_id: str) -> None:
@@ -97,7 +97,7 @@ class Actions:
                 message = f"{conflict.path} has changed since {edit_id}. Roll back the later edit first."
                 raise ApiError(409, "conflict", message) from None
             restored = await self._restore_goldens(turn, record)
-            why = f"A person rolled it back{restored}. `ratchet approve` applies it."
+            why = f"A person rolled it back{restored}. `ratchet approve {edit_id}` applies it."
             done = replace(
                 record.moved("rolled_back", why, self.by, "rollback"), applied=None, reblessed=None
             )
@@ -137,7 +137,10 @@ class Actions:
             records, edit = self.guard.records, record.edit
             checked = await load_checked(records.traces, edit.verdict_id or "")
             if not (checked and checked.successors):
-                message = f"The check of {edit_id} kept no changed replay to accept. Use `ratchet approve`."
+                message = (
+                    f"No changed replay of {edit_id} is on record. `ratchet replay {edit_id}` makes new "
+                    f"ones, and `ratchet approve {edit_id}` applies it with the goldens as they are."
+                )
                 raise ApiError(409, "not_applicable", message)
             if not record.applied and await self.guard.version(edit.base) != turn.approved:
                 message = f"The skills have changed since that check. Run `ratchet replay {edit_id}` first."
@@ -163,11 +166,11 @@ class Actions:
 
     async def _after_rebless(self, turn: Turn, record: Record, checked: Checked, done: str) -> None:
         broken = {golden.id for golden in checked.verdict.goldens if golden.outcome == "regressed"}
-        undo = "`ratchet rollback` undoes both."
+        undo = f"`ratchet rollback {record.edit.id}` undoes both."
         if record.applied:
             await turn.decide([record.moved(record.edit.state, f"{done} for it. {undo}", self.by, "rebless")])
         elif broken <= set(record.reblessed or ()):
             await merge(turn, record.moved("merged", f"{done}, which applied it. {undo}", self.by, "rebless"))
         else:
-            why = f"{done}, but it broke others. `ratchet rebless` accepts those too."
+            why = f"{done}, but it broke others. `ratchet rebless {record.edit.id}` accepts those too."
             await turn.decide([record.moved(record.edit.state, why, self.by, "rebless")])

@@ -1,7 +1,8 @@
 """The user's own branch: what a move of HEAD brings in, and the commits of a repository of skills."""
 
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -23,6 +24,9 @@ _OURS = "ratchet"
 # Moves to commits that were already there. Any other entry of the reflog is a commit that was just made.
 _MOVES = ("pull", "checkout", "merge", "rebase", "reset", "clone", "commit (merge)", _OURS)
 _REMEMBERED = 1000
+_LOCKING = "locking"
+# How soon a git takes its lock, and how soon one that has outlived the guard is done with it.
+_TAKING_S, _ORPHAN_S = 2, 5
 
 
 class Head(Struct, frozen=True):
@@ -60,16 +64,8 @@ def is_same(repo: Repo, path: str, raw: Blob | None, committed: Blob | None) -> 
 
 
 def _reflog(repo: Repo) -> list[str]:
-    arguments = (
-        "log",
-        "-g",
-        f"-{_REMEMBERED}",
-        "--date=raw",
-        "--format=%H%x09%P%x09%gd%x09%gs",
-        "HEAD",
-        "--",
-    )
-    return run_git(repo.root, *arguments)[1].decode(errors="replace").split("\n")[:-1]
+    arguments = ("log", "-g", f"-{_REMEMBERED}", "--date=raw", "--format=%H%x09%P%x09%gd%x09%gs")
+    return run_git(repo.root, *arguments, "HEAD", "--")[1].decode(errors="replace").split("\n")[:-1]
 
 
 def follow(repo: Repo, last: Head | None, approved: Version, covers: Callable[[str], bool]) -> Followed:
@@ -127,6 +123,32 @@ def commit_paths(repo: Repo, approved: Version, paths: Collection[str], message:
         for path, blob in changes_between(before, after).items()
         if staged.get(path) == before.get(path)
     )
-    repo.git("update-index", "-z", "--index-info", feed=os.fsencode("".join(entries)))
-    repo.git("update-ref", "-m", _OURS, "HEAD", commit, head or "")
-    run_git(repo.root, "update-index", "-q", "--refresh")
+    with _locking(repo):
+        repo.git("update-index", "-z", "--index-info", feed=os.fsencode("".join(entries)))
+    with _locking(repo):
+        repo.git("update-ref", "-m", _OURS, "HEAD", commit, head or "")
+    with _locking(repo):
+        run_git(repo.root, "update-index", "-q", "--refresh")
+
+
+@contextmanager
+def _locking(repo: Repo) -> Iterator[None]:
+    """git's locks name no owner, so the time at which the guard took one is noted."""
+    (note := repo.own / _LOCKING).touch()
+    try:
+        yield
+    finally:
+        note.unlink()
+
+
+def clear_own_locks(repo: Repo, now: float) -> None:
+    """Removes the locks of a git that was killed along with the guard. They would stop it for good."""
+    note = repo.own / _LOCKING
+    if not note.exists() or now - (taken := note.stat().st_mtime) < _ORPHAN_S:
+        return
+    branch = os.fsdecode(run_git(repo.root, "symbolic-ref", "--quiet", "HEAD")[1]).strip()
+    for lock in (repo.git_path(f"{name}.lock") for name in (branch, "HEAD", "index") if name):
+        with suppress(FileNotFoundError):
+            if 0 <= lock.stat().st_mtime - taken <= _TAKING_S:
+                lock.unlink()
+    note.unlink()

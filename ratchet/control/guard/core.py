@@ -10,16 +10,18 @@ from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 
+import structlog
 from msgspec.structs import replace
 
 from ratchet.config.entries import GuardEntry
 from ratchet.config.errors import UserError
 from ratchet.control.edit import Edit
 from ratchet.control.guard.aside import Aside
-from ratchet.control.guard.branch import commit_paths
+from ratchet.control.guard.bare_verdicts import with_verdict
+from ratchet.control.guard.branch import clear_own_locks, commit_paths
 from ratchet.control.guard.disk import Disk, covers
 from ratchet.control.guard.locks import in_thread, locked
-from ratchet.control.guard.opt_in import APPROVED, Mark, NotGuarded, OptIn, read_mark
+from ratchet.control.guard.opt_in import APPROVED, MARK, Mark, NotGuarded, OptIn, read_mark
 from ratchet.control.guard.placing import Placer
 from ratchet.control.guard.records import PENDING, Books, Record, Records
 from ratchet.control.guard.repo import Blob, Changes, Version, changes_between
@@ -27,6 +29,8 @@ from ratchet.control.guard.versions import Conflict, describe, rebased
 from ratchet.skills.source import SkillSource
 from ratchet.skills.tree import shown
 from ratchet.traces.ids import Ids, name_of
+
+log = structlog.get_logger()
 
 _IDS = Ids()
 
@@ -37,12 +41,8 @@ def digest_of(base: Version, candidate: Version) -> str:
 
 class Guard:
     def __init__(self, opt_in: OptIn, records: Records, policy: GuardEntry) -> None:
-        self.repo, self.is_dedicated, self.records, self.policy = (
-            opt_in.repo,
-            opt_in.is_dedicated,
-            records,
-            policy,
-        )
+        self.repo, self.is_dedicated = opt_in.repo, opt_in.is_dedicated
+        self.records, self.policy = records, policy
         self.aside = Aside(self.repo)
         self.use(opt_in.source)
 
@@ -60,22 +60,24 @@ class Guard:
             mark, commit = await in_thread(self._open)
             turn = Turn(self, await self.records.books(), commit)
             if turn.books.opt_in != mark.id:
-                turn.books = Books(opt_in=mark.id)
+                turn.books = Books(opt_in=mark.id, folder=str(self.repo.root))
                 await turn.decide(await self._strays())
             await turn.work_off()
             yield turn
 
     def _open(self) -> tuple[Mark, str]:
         repo = self.repo
-        if (mark := read_mark(repo, self.source)) is None:
+        refs = repo.refs(MARK, APPROVED)
+        if MARK not in refs:
             raise NotGuarded(repo.root)
-        if mark.source != self.source:
+        if (mark := read_mark(repo, refs[MARK], self.source.root)).source != self.source:
             self.use(mark.source)
-        if not (commit := repo.resolve(repo.namespace + APPROVED)):
+        if not (commit := refs.get(APPROVED)):
             raise UserError(
                 f"{repo.namespace}{APPROVED} is gone from {repo.root}. Run `ratchet init --guard`."
             )
         self.aside.recover()
+        clear_own_locks(repo, time.time())
         return mark, commit
 
     async def _strays(self) -> list[Record]:
@@ -87,6 +89,12 @@ class Guard:
 
     async def version(self, commit: str) -> Version:
         return await in_thread(self.repo.version, commit)
+
+    def unapproved_files(self) -> tuple[str, ...]:
+        """Needs no turn, and changes nothing."""
+        commit = self.repo.refs(APPROVED).get(APPROVED)
+        approved = self.repo.version(commit) if commit else {}
+        return tuple(shown((path,)) for path in changes_between(approved, self.disk.read(approved)))
 
     def draft(self, base: str, candidate: Version) -> Record:
         """A new edit, already safe in git."""
@@ -127,9 +135,13 @@ class Turn:
 
     async def decide(self, records: Sequence[Record] = (), **books: Any) -> None:
         self.books = replace(self.books, **books)
+        records = [await with_verdict(self.guard.records.traces, record) for record in records]
         await self.guard.records.save(records, self.books)
         await self.work_off()
         await self.guard.records.announce(records)
+        for edit in (r.edit for r in records if r.edit.state not in ("queued", "checking")):
+            if edit.steps[-1].by != "cli":
+                log.info(f"edit {edit.state}", edit=edit.id, skills=", ".join(edit.skills))
 
     async def next_commit(self, version: Version, message: str) -> str:
         return await in_thread(self.guard.repo.commit, version, [self.commit], message)
@@ -175,14 +187,11 @@ class Turn:
             return books
         return replace(books, to_commit=None)
 
-    async def on_disk(self) -> Version:
-        return await in_thread(self.guard.disk.read, self.approved)
-
     def writes_in(self, found: Changes, paths: Collection[str]) -> dict[str, Blob | None]:
         """Those that are neither approved nor about to be replaced."""
         owed, pairs = self.books.owed, ((path, found.get(path)) for path in sorted(paths))
         return {p: b for p, b in pairs if b != self.approved.get(p) and not (p in owed and b == owed[p])}
 
     async def writes(self) -> dict[str, Blob | None]:
-        found = await self.on_disk()
+        found = await in_thread(self.guard.disk.read, self.approved)
         return self.writes_in(found, {*found, *self.approved})

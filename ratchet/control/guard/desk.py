@@ -7,6 +7,7 @@ from ratchet.config.errors import UserError
 from ratchet.control.desk import Judged
 from ratchet.control.edit import Action, Actor, Edit, EditState
 from ratchet.control.guard.actions import Actions, unknown_edit
+from ratchet.control.guard.bare_verdicts import purged_verdict
 from ratchet.control.guard.policy import actions_for
 from ratchet.control.guard.records import Records
 from ratchet.gate.history import Stored, list_verdicts, load_checked, load_pair, stored_verdict
@@ -40,8 +41,15 @@ class OperatorDesk:
         return Page([await self._judged(stored) for stored in page.items], page.next_cursor)
 
     async def verdict(self, verdict_id: str) -> Judged | None:
-        stored = await stored_verdict(self.records.traces, verdict_id)
+        stored = await self._stored(verdict_id)
         return await self._judged(stored) if stored else None
+
+    async def _stored(self, verdict_id: str) -> Stored | None:
+        traces = self.records.traces
+        if stored := await stored_verdict(traces, verdict_id):
+            return stored
+        record = await self.records.with_verdict(verdict_id)
+        return Stored(purged_verdict(traces, record.edit), record.edit.id, 0) if record else None
 
     async def _judged(self, stored: Stored) -> Judged:
         verdict = stored.verdict
@@ -57,7 +65,7 @@ class OperatorDesk:
         return await load_pair(self.records.traces, verdict_id, golden_id)
 
     async def act(self, action: Action, verdict_id: str, by: Actor) -> Judged:
-        if not (stored := await stored_verdict(self.records.traces, verdict_id)):
+        if not (stored := await self._stored(verdict_id)):
             raise ApiError(404, "not_found", "There is no such verdict. GET /api/v1/verdicts lists them.")
         try:
             if stored.edit_id:

@@ -85,8 +85,10 @@ async def _propose(guard: Guard, base: str, candidate: Version, decided: dict[st
         return
     record = await in_thread(guard.draft, base, candidate)
     if same and same.edit.state == "rolled_back":
-        why = f"It repeats {same.edit.id}, which a person rolled back. `ratchet approve` applies it."
-        decided[record.edit.id] = record.moved("held", why)
+        why = f"It repeats {same.edit.id}, which a person rolled back."
+        decided[record.edit.id] = record.moved(
+            "held", f"{why} `ratchet approve {record.edit.id}` applies it."
+        )
     else:
         decided[record.edit.id] = record.moved(
             "queued", "The approved files are back. It waits to be checked."

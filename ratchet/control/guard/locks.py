@@ -17,6 +17,11 @@ T = TypeVar("T")
 _WAIT_S = 120
 
 
+def git_busy(sign: Path) -> ApiError:
+    message = f"A git operation is in progress. Finish it first or, if none is running, remove {sign}."
+    return ApiError(409, "git_busy", message)
+
+
 @contextmanager
 def try_lock(path: Path) -> Iterator[bool]:
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -41,17 +41,18 @@ class OptIn(NamedTuple):
 def find_opt_in(config: Config) -> OptIn | None:
     source = SkillSource.of(config)
     repo = Repo.around(source.root) if _has_git(source.root) else None
-    mark = read_mark(repo, source) if repo else None
-    return OptIn(repo, mark.source, not (config.file.skills.paths or repo.prefix)) if repo and mark else None
+    if not (repo and (blob_id := repo.refs(MARK).get(MARK))):
+        return None
+    is_dedicated = not (config.file.skills.paths or repo.prefix)
+    return OptIn(repo, read_mark(repo, blob_id, source.root).source, is_dedicated)
 
 
-def read_mark(repo: Repo, source: SkillSource) -> Mark | None:
-    blob_id = repo.resolve(repo.namespace + MARK)
-    return _mark_in(repo, blob_id, source.root) if blob_id else None
+def is_opted_in(root: Path) -> bool:
+    return bool((repo := Repo.around(root)) and repo.refs(MARK))
 
 
 @lru_cache(maxsize=4)
-def _mark_in(repo: Repo, blob_id: str, root: Path) -> Mark:
+def read_mark(repo: Repo, blob_id: str, root: Path) -> Mark:
     terms = json.loads(repo.read(blob_id))
     if terms["format"] > _FORMAT:
         raise UserError(f"{repo.root} was opted in by a newer Ratchet. Upgrade Ratchet. Nothing was changed.")
@@ -90,6 +91,6 @@ def approve_as_found(repo: Repo, source: SkillSource, *, may_commit: bool) -> No
         raise UserError(f"Cannot read {repo.root / min(disk.unreadable)}. Check its permissions.")
     if may_commit and not repo.resolve("HEAD"):
         commit_paths(repo, version, version, "Add skills")
-    earlier = repo.resolve(repo.namespace + APPROVED)
+    earlier = repo.refs(APPROVED).get(APPROVED)
     repo.point(APPROVED, repo.commit(version, filter(None, [earlier]), "Approve the skills as they are"))
     write_mark(repo, Mark(source, secrets.token_hex(8)))

@@ -3,8 +3,11 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from ratchet.config.entries import GuardEntry
 from ratchet.control.edit import Action, EditState
+from ratchet.control.guard.advice import advice_on
 from ratchet.control.guard.records import Purse, Record
 from ratchet.gate.verdict import Verdict
 
@@ -20,22 +23,20 @@ class Ruling(NamedTuple):
 
 def rule(verdict: Verdict, policy: GuardEntry, record: Record) -> Ruling:
     causes, said = {doubt.cause for doubt in verdict.doubts}, f"{verdict.decision}: {verdict.summary}"
-    is_capped = verdict.decision == "WARN" and "cap" in causes
-    if record.applied:
-        why = f"{said} It is in force, and `ratchet rollback` takes it out."
-        return Ruling("observed", why, waiting_for_money=is_capped)
-    if verdict.decision == "BLOCK":
-        return Ruling("rejected", f"{said} If that is intended, `ratchet rebless` accepts it.")
-    if is_capped:
-        why = "A spending cap stopped its check. It goes on tomorrow, or after `ratchet cap raise`."
-        return Ruling("held", why, waiting_for_money=True)
     is_uncovered = bool(causes) and causes <= {"uncovered", "no_evidence"}
     is_clean = all(golden.outcome not in ("regressed", "unknown", "drift") for golden in verdict.goldens)
-    if verdict.decision == "PASS" and policy.mode == "enforce":
+    may_merge = policy.mode == "enforce" and not record.applied
+    if may_merge and verdict.decision == "PASS":
         return Ruling("merged", said)
-    if is_uncovered and is_clean and policy.uncovered == "admit" and policy.mode == "enforce":
+    if may_merge and is_uncovered and is_clean and policy.uncovered == "admit":
         return Ruling("merged", f"Admitted unchecked, as [guard] uncovered says. {said}", unchecked=True)
-    return Ruling("held", f"{said} `ratchet approve` applies it, and `ratchet rollback` drops it.")
+    if verdict.held_by_cap:
+        said = (
+            f"A spending cap stopped its check. {next(d.message for d in verdict.doubts if d.cause == 'cap')}"
+        )
+    state: EditState = "observed" if record.applied else "rejected" if verdict.decision == "BLOCK" else "held"
+    advice = advice_on(replace(record.edit, state=state, waiting_for_money=verdict.held_by_cap), verdict)
+    return Ruling(state, f"{said} {advice}", waiting_for_money=verdict.held_by_cap)
 
 
 def actions_for(record: Record, *, can_rebless: bool) -> tuple[Action, ...]:
@@ -48,6 +49,12 @@ def actions_for(record: Record, *, can_rebless: bool) -> tuple[Action, ...]:
         "replay": state == "observed" or not (is_waiting or is_in_force),
     }
     return tuple(action for action, applies in offered.items() if applies)
+
+
+def least_of(first: Purse, last: Purse) -> Purse:
+    """Money that came while a check ran may have come too late for it."""
+    unspent = {name: min(amount, first.unspent.get(name, amount)) for name, amount in last.unspent.items()}
+    return Purse(first.day, unspent, last.free)
 
 
 def has_more_money(then: Purse, now: Purse, waited_ms: int) -> bool:
@@ -76,6 +83,10 @@ class Stillness:
         if stamps != self._seen:
             self._seen, self._changed_at = stamps, now
             self._since = now if self._since is None else self._since
+
+    def age(self, now: float) -> float | None:
+        """Of the latest change, unless it has been dealt with."""
+        return None if self._since is None else now - self._changed_at
 
     def is_overdue(self, now: float) -> bool:
         return self._since is not None and now - self._since >= self.policy.max_wait_s

@@ -31,6 +31,7 @@ GUARD_MIGRATIONS = (
     );
     CREATE INDEX edits_by_state ON edits (state, number);
     CREATE INDEX edits_by_versions ON edits (versions);
+    CREATE INDEX edits_by_verdict ON edits (json_extract(record, '$.edit.verdict_id'));
     CREATE INDEX edits_capped ON edits (number) WHERE is_capped;
 
     -- The goldens that a re-bless replaced.
@@ -60,8 +61,9 @@ class Record(Struct, frozen=True, kw_only=True):
     edit: Edit
     # A digest of its base and candidate, by which the same write is known again.
     versions: str
-    # A check that is taken up after a crash keeps its number, and so is not paid for twice.
+    # A check that is taken up after a crash, a failure or a cap keeps its number, and is not paid for twice.
     attempt: int = 0
+    # Of its checks since the last that gave a verdict.
     failures: int = 0
     # The commits before and after it, while it is in force.
     applied: tuple[str, str] | None = None
@@ -82,7 +84,8 @@ class Record(Struct, frozen=True, kw_only=True):
 
     def queued(self, why: str, by: Actor = "guard", what: str = "") -> "Record":
         moved = self.moved("queued", why, by, what, verdict_id=None, decision=None, unchecked=False)
-        return replace(moved, attempt=self.attempt + 1, failures=0)
+        was_cut_short = self.edit.waiting_for_money or self.failures > 0
+        return replace(moved, attempt=self.attempt + (not was_cut_short), failures=0)
 
 
 class Books(Struct, frozen=True):
@@ -90,6 +93,7 @@ class Books(Struct, frozen=True):
 
     # The id of the opt-in that these books are for.
     opt_in: str = ""
+    folder: str = ""
     # The approved ref is to go from the first commit to the second.
     moving: tuple[str, str] | None = None
     # Files that are to become the approved ones, with what each was seen to hold.
@@ -101,9 +105,18 @@ class Books(Struct, frozen=True):
     trouble: str = ""
 
 
-def _encode(value: Struct) -> str:
+def encode(value: Struct) -> str:
     # The standard library's, which takes the names of files that are not UTF-8.
     return json.dumps(msgspec.to_builtins(value))
+
+
+def decode_bare(stored: str) -> Record:
+    """Without its diff and its progress."""
+    return msgspec.convert(json.loads(stored), Record)
+
+
+async def open_guard_file(folder: Path) -> Database:
+    return await Database.open(folder / GUARD_FILE, GUARD_MIGRATIONS, durable=True)
 
 
 class Records:
@@ -112,13 +125,13 @@ class Records:
 
     @classmethod
     async def open(cls, folder: Path, traces: Traces) -> Self:
-        return cls(await Database.open(folder / GUARD_FILE, GUARD_MIGRATIONS, durable=True), traces)
+        return cls(await open_guard_file(folder), traces)
 
     async def _rows(self, query: str, *values: object) -> list[Any]:
         return await self.db.read(lambda db: db.execute(query, values).fetchall())
 
     def _decode(self, row: Sequence[Any]) -> Record:
-        record, diff = msgspec.convert(json.loads(row[0]), Record), self.traces.unseal(row[1], row[2], str)
+        record, diff = decode_bare(row[0]), self.traces.unseal(row[1], row[2], str)
         return replace(
             record, edit=replace(record.edit, diff=diff, replays_asked=row[3], replays_played=row[4])
         )
@@ -127,11 +140,18 @@ class Records:
         rows = await self._rows(f"SELECT {_COLUMNS} FROM edits WHERE {condition}", *values)
         return list(map(self._decode, rows))
 
+    async def _latest(self, column: str, value: str) -> Record | None:
+        storable = value.encode(errors="replace").decode()
+        return next(iter(await self._where(f"{column} = ? ORDER BY number DESC LIMIT 1", storable)), None)
+
     async def get(self, edit_id: str) -> Record | None:
-        return next(iter(await self._where("id = ?", edit_id.encode(errors="replace").decode())), None)
+        return await self._latest("id", edit_id)
 
     async def with_versions(self, versions: str) -> Record | None:
-        return next(iter(await self._where("versions = ? ORDER BY number DESC LIMIT 1", versions)), None)
+        return await self._latest("versions", versions)
+
+    async def with_verdict(self, verdict_id: str) -> Record | None:
+        return await self._latest("json_extract(record, '$.edit.verdict_id')", verdict_id)
 
     async def in_states(self, *states: EditState) -> list[Record]:
         """Oldest first."""
@@ -169,9 +189,9 @@ class Records:
             for record in records:
                 edit, bare = record.edit, replace(record, edit=replace(record.edit, diff=""))
                 keys = (edit.id, edit.state, record.versions, edit.waiting_for_money)
-                db.execute(_UPSERT, (*keys, _encode(bare), *self.traces.seal(edit.diff)))
+                db.execute(_UPSERT, (*keys, encode(bare), *self.traces.seal(edit.diff)))
             if books:
-                db.execute("INSERT OR REPLACE INTO books VALUES (1, ?)", (_encode(books),))
+                db.execute("INSERT OR REPLACE INTO books VALUES (1, ?)", (encode(books),))
 
         await self.db.write(write)
 
@@ -184,7 +204,8 @@ class Records:
     async def progress(self, edit_id: str, played: int, asked: int) -> None:
         update = "UPDATE edits SET played = ?, asked = ? WHERE id = ?"
         await self.db.write(lambda db: db.execute(update, (played, asked, edit_id)).rowcount)
-        await publish(self.traces.db, "progress", {"id": edit_id, "played": played, "asked": asked})
+        counts = {"id": edit_id, "replays_played": played, "replays_asked": asked}
+        await publish(self.traces.db, "progress", counts)
 
     async def replaced(self, edit_id: str) -> list[Golden]:
         rows = await self._rows("SELECT content, originals FROM replaced WHERE edit_id = ?", edit_id)

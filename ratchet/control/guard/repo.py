@@ -115,23 +115,37 @@ class Repo:
             raise UserError(f"git cannot read {self.root}: {complaint}")
         return output.decode().strip() or None
 
+    def refs(self, *names: str) -> dict[str, str]:
+        """Those of the guard's own refs that exist."""
+        asked = (self.namespace + name for name in names)
+        lines = self.git("for-each-ref", "--format=%(refname) %(objectname)", *asked).decode().splitlines()
+        return {ref.removeprefix(self.namespace): target for ref, target in map(str.split, lines)}
+
+    def git_path(self, name: str) -> Path:
+        return self.root / os.fsdecode(self.git("rev-parse", "--git-path", name)).removesuffix("\n")
+
     def point(self, name: str, target: str) -> None:
         """Only under the guard's lock, so a lock that git finds on this ref was left by a crash."""
         ref = self.namespace + name
         if run_git(self.root, "update-ref", ref, target)[0]:
-            lock = os.fsdecode(self.git("rev-parse", "--git-path", f"{ref}.lock")).removesuffix("\n")
-            (self.root / lock).unlink(missing_ok=True)
+            self.git_path(f"{ref}.lock").unlink(missing_ok=True)
             self.git("update-ref", ref, target)
 
     def version(self, commit: str) -> Version:
-        return _version(self, commit)
+        if not (known := _listed(self, commit)):
+            entries = os.fsdecode(self.git("ls-tree", "-r", "-z", commit)).split("\0")[:-1]
+            split = (entry.split("\t", 1) for entry in entries)
+            known.append({path: Blob(*facts.split()[::2]) for facts, path in split})
+        return known[0]
 
     def commit(self, version: Version, parents: Iterable[str], message: str) -> str:
         with _start(self.root, "mktree", "-z", "--batch") as process:
             tree = _write_tree(process, {self.prefix + path: blob for path, blob in version.items()})
         options = (word for parent in dict.fromkeys(parents) for word in ("-p", parent))
         text = message.encode(errors="replace").replace(b"\0", b"")
-        return self.git("commit-tree", "--no-gpg-sign", *options, tree, feed=text).decode().strip()
+        commit = self.git("commit-tree", "--no-gpg-sign", *options, tree, feed=text).decode().strip()
+        _listed(self, commit)[:] = [dict(version)]
+        return commit
 
     def store(self, content: bytes) -> str:
         return self.git("hash-object", "-w", "--no-filters", "--stdin", feed=content).decode().strip()
@@ -156,7 +170,7 @@ class Repo:
 
     def sizes(self, blob_ids: Iterable[str]) -> dict[str, int]:
         asked = "".join(f"{blob_id}\n" for blob_id in blob_ids).encode()
-        lines = self.git("cat-file", "--batch-check", feed=asked).decode().splitlines()
+        lines = self.git("cat-file", "--batch-check", feed=asked).decode().splitlines() if asked else []
         return {words[0]: int(words[2]) for line in lines if len(words := line.split()) == 3}
 
     @contextmanager
@@ -171,10 +185,9 @@ class Repo:
 
 
 @lru_cache(maxsize=16)
-def _version(repo: Repo, commit: str) -> Version:
-    entries = os.fsdecode(repo.git("ls-tree", "-r", "-z", commit)).split("\0")[:-1]
-    split = (entry.split("\t", 1) for entry in entries)
-    return {path: Blob(*facts.split()[::2]) for facts, path in split}
+def _listed(repo: Repo, commit: str) -> list[Version]:
+    """A place for the commit's files, filled by whoever first writes or reads it."""
+    return []
 
 
 def _write_tree(mktree: subprocess.Popen[bytes], files: Version) -> str:

@@ -3,6 +3,7 @@
 import posixpath
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
+from functools import lru_cache
 
 from ratchet.config.errors import UserError
 from ratchet.control.guard.repo import (
@@ -16,7 +17,7 @@ from ratchet.control.guard.repo import (
     folders_of,
     run_git,
 )
-from ratchet.skills.content import MAX_TEXT_BYTES, is_opaque
+from ratchet.skills.content import MAX_TEXT_BYTES
 from ratchet.skills.edit import diff
 from ratchet.skills.objects import Objects
 from ratchet.skills.skillset import SkillSet, is_skill_file
@@ -54,6 +55,13 @@ class _File:
 
 
 def skills_of(repo: Repo, source: SkillSource, version: Version) -> SkillSet:
+    return _skills_of(repo, source, frozenset(version.items()))
+
+
+# The approved version is read for every edit.
+@lru_cache(maxsize=8)
+def _skills_of(repo: Repo, source: SkillSource, files: frozenset[tuple[str, Blob]]) -> SkillSet:
+    version = dict(sorted(files))
     top, sizes = _Folder(), repo.sizes(blob.id for blob in version.values())
     with ExitStack() as cleanup:
         objects = Objects(repo.root, cleanup)
@@ -68,12 +76,6 @@ def skills_of(repo: Repo, source: SkillSource, version: Version) -> SkillSet:
                 objects, repo, path, blob, sizes.get(blob.id, 0) > 2 * MAX_TEXT_BYTES
             )
         return source.within(top)
-
-
-def require_readable(old: SkillSet, new: SkillSet) -> None:
-    for path, text in new.files.items():
-        if is_skill_file(path) and is_opaque(text) and text != old.files.get(path):
-            raise UserError(f"{path} is not text of at most {MAX_TEXT_BYTES // 2**20} MiB. Write it again.")
 
 
 def describe(

@@ -13,7 +13,7 @@ from ratchet.control.guard.core import Turn
 from ratchet.control.guard.disk import stamp_of
 from ratchet.control.guard.intake import follow_head, take_in, take_in_late
 from ratchet.control.guard.judging import Judge
-from ratchet.control.guard.locks import in_thread
+from ratchet.control.guard.locks import git_busy, in_thread
 from ratchet.control.guard.opt_in import NotGuarded
 from ratchet.control.guard.policy import Stillness, has_more_money
 from ratchet.control.guard.repo import Repo
@@ -39,7 +39,8 @@ class Watcher:
     def __init__(
         self,
         judge: Judge,
-        is_agent_busy: Callable[[], Awaitable[bool]],
+        # Given how many seconds ago the files last changed.
+        is_agent_busy: Callable[[float], Awaitable[bool]],
         max_in_flight: int,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
@@ -53,6 +54,7 @@ class Watcher:
 
     async def run(self) -> None:
         """Returns once its repository has gone, and raises NotGuarded once the opt-in has."""
+        await self.retry_failed()
         try:
             while watch_lock(self._guard.repo).exists():
                 try:
@@ -70,6 +72,14 @@ class Watcher:
             for check in self.checks.values():
                 check.cancel()
             await asyncio.gather(*self.checks.values(), return_exceptions=True)
+
+    async def retry_failed(self) -> None:
+        """A restart is how a missing sandbox or a wrong setting is put right."""
+        async with self._guard.turn() as turn:
+            failed = [record for record in await self._guard.records.in_states("held") if record.failures]
+            await turn.decide(
+                [r.queued("The guard has started again, so its check goes on.") for r in failed]
+            )
 
     async def tick(self) -> None:
         try:
@@ -99,11 +109,14 @@ class Watcher:
         if (stamps := await in_thread(self._stamps)) is None:
             # The wait starts afresh afterwards, since git writes the files before it moves HEAD.
             self._still = Stillness(self._guard.policy)
+            if self._clock() - self._looked_at >= _RETRY_S:
+                await self._look(may_take=False)
             return
         self._still.see(stamps, now := self._clock())
+        is_busy = (age := self._still.age(now)) is not None and await self._is_agent_busy(age)
         if self._still.is_due(now):
             is_overdue = self._still.is_overdue(now)
-            is_busy = not is_overdue and await self._is_agent_busy()
+            is_busy = is_busy and not is_overdue
             if not (is_busy and self._is_waiting):
                 self._is_waiting = not await self._look(may_take=not is_busy, is_overdue=is_overdue)
             if not self._is_waiting:
@@ -115,7 +128,10 @@ class Watcher:
         """Whether nothing is left to take in."""
         guard, self._looked_at = self._guard, max(self._clock(), 0)
         async with guard.turn() as turn:
-            if await in_thread(guard.repo.under_way):
+            if sign := await in_thread(guard.repo.under_way):
+                with suppress(FileNotFoundError):
+                    if time.time() - sign.stat().st_mtime > guard.policy.max_wait_s:
+                        await _tell(turn, f"No write is checked meanwhile. {git_busy(sign)}")
                 return False
             await follow_head(turn)
             writes, late = await turn.writes(), await in_thread(guard.aside.late_writes)

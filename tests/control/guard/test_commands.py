@@ -8,35 +8,9 @@ import pytest
 from ratchet.daemon.guarding import guard_forever, guard_status, open_desk
 from ratchet.wire.errors import ApiError
 from tests.support.commands import ratchet, ratchet_json, refused
-from tests.support.guarded import SKILLS, A, Guarded, guarding
-from tests.support.shop import SKILL, Shop
+from tests.support.guarded import SKILLS, A, guarding
+from tests.support.shop import Shop
 from tests.support.skill_repos import git
-
-
-async def test_replay_checks_by_itself_and_rollback_undoes_a_rebless(project, upstream):
-    shop, path = Shop(project, upstream), "refunds/SKILL.md"
-    await shop.bless(count=1)
-    ratchet(project, "goldens", "export")
-    golden = project.root / "goldens/g0.json"
-    exported = golden.read_text()
-    assert "left for you to commit" in ratchet(project, "init", "--guard").stdout
-    async with project.services() as services:
-        guarded = Guarded(services, project.root / "skills")
-        await guarded.start()
-        guarded.patch("amount of 40", "amount of 400", path)
-        await guarded.notice()
-        await guarded.stop()
-        (edit,) = await guarded.edits()
-    assert "BLOCK" in ratchet(project, "replay", edit.id, status=1).stdout
-    shown = ratchet(project, "status", edit.id[-5:]).stdout
-    assert all(text in shown for text in ("rejected", "issue_refund", "+2. Call `issue_refund`"))
-    for _ in range(2):
-        done = ratchet_json(project, "rebless")
-        assert ([g["id"] for g in done["reblessed"]], done["edit"]["state"]) == (["g0"], "merged")
-        assert "of 400" in guarded.text(path)
-        assert "of 400" in golden.read_text()
-        assert "restored 1 golden" in ratchet(project, "rollback", edit.id).stdout
-        assert (guarded.text(path), golden.read_text()) == (SKILL, exported)
 
 
 async def test_with_no_opt_in_the_desk_serves_the_verdicts_of_check(project, upstream):
@@ -83,6 +57,15 @@ async def test_an_action_takes_in_a_fresh_write_to_its_files_and_leaves_the_othe
     )
     await guarded.settle()
     assert all(word in guarded.text() for word in ("ODD", "fresh"))
+
+
+async def test_status_tells_of_unchecked_files_and_of_settings_that_left_the_guard_behind(guarded, project):
+    guarded.patch("one", "BAD")
+    assert ratchet_json(project, "status")["unchecked_files"] == [A]
+    project.write("ratchet.toml", '[skills]\npaths = ["skills/**"]\n')
+    assert f"{guarded.folder} was opted in, but" in ratchet_json(project, "status")["trouble"]
+    guarded.git("update-ref", "-d", "refs/ratchet/guard")
+    assert ratchet_json(project, "status")["trouble"] is None
 
 
 def test_init_guards_a_fresh_project_in_one_step(project):

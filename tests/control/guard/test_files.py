@@ -135,7 +135,7 @@ async def test_a_private_file_stays_private_and_a_broken_skill_is_held(guarded):
     (guarded.folder / A).chmod(0o600)
     guarded.write({A: b"\xff\x00\xfe"})
     edit = await guarded.settle()
-    assert (edit.state, "is not text" in edit.why, guarded.jobs) == ("held", True, [])
+    assert (edit.state, "is not UTF-8 text" in edit.why, guarded.jobs) == ("held", True, [])
     assert (guarded.folder / A).stat().st_mode & 0o777 == 0o600
 
 

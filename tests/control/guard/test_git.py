@@ -1,7 +1,11 @@
 """The user's repository: its index, branch, settings and other files."""
 
+import os
+
 import pytest
 
+from ratchet.control.guard.branch import clear_own_locks
+from ratchet.control.guard.repo import Repo
 from ratchet.daemon.guarding import find_guard, follow_settings, guard_status
 from ratchet.daemon.guarding_commands import opt_in
 from ratchet.wire.errors import ApiError
@@ -139,11 +143,26 @@ async def test_nothing_moves_while_git_is_at_work(guarded):
     await guarded.notice()
     await guarded.tick(100)
     assert (await guarded.states(), guarded.text(B)) == (["held"], "<<<<<<< BAD")
+    os.utime(guarded.folder / ".git/MERGE_HEAD", (0, 0))
+    await guarded.tick(5)
+    assert "No write is checked" in (await guarded.guard.records.books()).trouble
     assert "MERGE_HEAD" in (await guard_status(guarded.services))[1]
     with pytest.raises(ApiError, match="git operation"):
         await guarded.act("approve", held)
     guarded.remove(".git/MERGE_HEAD")
     assert (await guarded.settle()).state == "rejected"
+
+
+@pytest.mark.parametrize(("later_s", "is_ours"), [(0.1, True), (-0.1, False), (3, False)])
+def test_only_the_locks_that_a_killed_guard_left_are_cleared(tmp_path, later_s, is_ours):
+    git(tmp_path, "init", "-qb", "main")
+    locks = [".git/index.lock", ".git/HEAD.lock", ".git/refs/heads/main.lock"]
+    for name, at in ({".git/ratchet/locking": 100} | dict.fromkeys(locks, 100 + later_s)).items():
+        write(tmp_path, {name: ""})
+        os.utime(tmp_path / name, (at, at))
+    for now, are_gone in ((104, False), (106, is_ours)):
+        clear_own_locks(Repo.around(tmp_path), now)
+        assert {(tmp_path / name).exists() for name in locks} == {not are_gone}
 
 
 async def test_a_clone_or_another_work_tree_is_not_guarded(guarded, project, tmp_path):

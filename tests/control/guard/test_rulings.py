@@ -1,4 +1,5 @@
 import asyncio
+from unittest import mock
 
 import pytest
 
@@ -34,7 +35,8 @@ async def test_a_pass_is_off_the_disk_while_it_is_checked_and_then_committed(gua
     assert edit.id in guarded.git("log", "-1", "--format=%s")
     events = await events_after((await guarded.services.traces()).db, 0)
     assert [e.data["state"] for e in events if e.kind == "edit"] == ["queued", "checking", "merged"]
-    assert [e.data for e in events if e.kind == "progress"][-1] == {"id": edit.id, "played": 3, "asked": 8}
+    progress = [e.data for e in events if e.kind == "progress"][-1]
+    assert progress == {"id": edit.id, "replays_played": 3, "replays_asked": 8}
     assert await guarded.settle() == edit
 
 
@@ -173,13 +175,14 @@ async def test_the_policy_admits_only_what_is_merely_uncovered(project):
         assert rulings == [("merged", True), ("held", False), ("held", False)]
 
 
-async def test_an_edit_held_by_a_cap_goes_on_when_the_cap_is_raised(guarded, project):
+async def test_a_cap_that_is_raised_too_late_for_a_check_still_resumes_it(guarded, project):
+    async def raise_cap(_):
+        guarded.during_check, guarded.is_capped = None, False
+        ratchet(project, "cap", "raise", "1", "--reason", "For the check")
+
+    guarded.during_check = raise_cap
     guarded.patch("one", "DEAR")
-    edit = await guarded.settle()
-    assert (edit.state, edit.waiting_for_money, "cap" in edit.why) == ("held", True, True)
-    assert await guarded.settle() == edit
-    guarded.is_capped = False
-    ratchet(project, "cap", "raise", "1", "--reason", "For the check")
+    assert (await guarded.settle()).waiting_for_money
     edit = await guarded.settle()
     assert (edit.state, edit.waiting_for_money) == ("merged", False)
 
@@ -192,19 +195,25 @@ def test_money_comes_with_a_new_day_and_slowly_with_released_reservations():
     assert not has_more_money(then, then, 10**9)
 
 
-@pytest.mark.parametrize("error", [UserError("No sandbox."), OSError("No processes.")])
-async def test_an_edit_that_cannot_be_checked_is_held_until_it_is_replayed(guarded, error):
-    async def fail(_):
-        raise error
+async def test_an_edit_that_cannot_be_checked_is_a_warn_and_goes_on_after_a_restart(guarded, monkeypatch):
+    errors = [UserError("No sandbox."), OSError("No processes."), UserError("No sandbox.")]
 
+    async def fail(_):
+        if errors:
+            raise errors.pop()
+
+    # Its traceback takes long to draw.
+    monkeypatch.setattr("ratchet.control.guard.judging.log", mock.Mock())
     guarded.during_check = fail
     guarded.patch("one", "uno")
     edit = await guarded.settle()
-    assert (edit.state, edit.decision, guarded.text()) == ("held", None, SKILLS[A])
-    assert len({job.resume_as for job in guarded.jobs}) == 1
-    guarded.during_check = None
-    assert (await guarded.desk.replay(edit.id, "api")).state == "queued"
+    assert (edit.state, edit.decision, guarded.text()) == ("held", "WARN", SKILLS[A])
+    assert f"No sandbox. `ratchet replay {edit.id}`" in edit.why
+    (judged,) = (await guarded.desk.verdicts(None, 5)).items
+    assert (judged.verdict.summary, judged.actions) == (edit.why, ("approve", "rollback", "replay"))
+    await guarded.watcher.retry_failed()
     assert (await guarded.settle()).state == "merged"
+    assert len({job.resume_as for job in guarded.jobs}) == 1
 
 
 async def test_the_desk_pages_and_refuses_what_it_does_not_know(guarded):

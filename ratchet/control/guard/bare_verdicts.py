@@ -1,0 +1,41 @@
+"""Verdicts with no evidence behind them. Notices, pages and the API all reach an edit by its verdict."""
+
+from msgspec.structs import replace
+
+from ratchet.control.edit import Edit
+from ratchet.control.guard.records import Record
+from ratchet.gate.history import save_verdict
+from ratchet.gate.verdict import Doubt, Verdict
+from ratchet.traces.ids import Ids, name_of
+from ratchet.traces.store import Traces
+
+_IDS = Ids()
+
+
+def _bare(edit: Edit, summary: str) -> Verdict:
+    return Verdict(
+        id=edit.verdict_id or name_of("verdict", _IDS.next()),
+        at=edit.steps[-1].at,
+        decision=edit.decision or "WARN",
+        summary=summary,
+        simulated=edit.simulated,
+        base=edit.base[:10],
+        skills=edit.skills,
+        diff=edit.diff,
+    )
+
+
+async def with_verdict(traces: Traces, record: Record) -> Record:
+    """An edit that comes to rest with no check through gets a WARN that says why."""
+    if record.edit.state not in ("held", "observed") or record.edit.verdict_id:
+        return record
+    why, diff = traces.vault.mask(record.edit.why), traces.vault.mask(record.edit.diff)
+    doubt = Doubt("crash" if record.failures else "unreplayable", why)
+    verdict = replace(_bare(record.edit, why), diff=diff, doubts=(doubt,))
+    await save_verdict(traces, None, verdict, edit_id=record.edit.id)
+    return replace(record, edit=replace(record.edit, verdict_id=verdict.id, decision=verdict.decision))
+
+
+def purged_verdict(traces: Traces, edit: Edit) -> Verdict:
+    """What the edit's record still knows of it."""
+    return replace(_bare(edit, "Its evidence was purged."), diff=traces.vault.mask(edit.diff))
