@@ -8,6 +8,7 @@ import structlog
 from msgspec.structs import replace
 
 from ratchet.config.load import Config
+from ratchet.config.models import aliases
 from ratchet.config.money import dollars
 from ratchet.ledger.entries import Claim, Reservation, Settlement, forfeited, released
 from ratchet.ledger.ledger import Ledger
@@ -129,7 +130,9 @@ class Dispatcher:
         orders, ran_out = [ticket.order for ticket in tickets], tickets[0].ran_out
         costs = costs_of(orders)
         lifetime_s = self._config.settings.ratchet_replay_timeout_s + 2 * _GRACE_S
-        claim = replace(self._payer, model=orders[0].script.model, replay=True, lifetime_s=lifetime_s)
+        asked = orders[0].script.model
+        model = aliases(self._config.settings).get(asked, asked)
+        claim = replace(self._payer, model=model, replay=True, lifetime_s=lifetime_s)
         async with self._reserving:
             while not self.halted:
                 await self._ledger.flush()

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from ratchet.config.money import usd_text
 from ratchet.ledger.entries import Claim, Envelope, released
+from ratchet.ledger.report import spenders
 from ratchet.replay.batch import Failure, Played, Spent, Stretch
 from ratchet.replay.runner.base import Runner
 from ratchet.replay.runner.link import WorkerLostError
@@ -230,3 +231,11 @@ async def test_a_replay_past_its_timeout_is_not_retried_and_its_call_is_charged(
     async with rig_for(shop, RATCHET_REPLAY_TIMEOUT_S="1") as rig:
         assert kinds(await rig.start(1)) == ["timeout"] and len(shop.upstream.requests) == 1
         assert usd((await rig.total()).estimated) > shop.upstream.bill
+
+
+async def test_replays_of_an_alias_are_booked_under_its_model_as_live_calls_are(shop):
+    async with rig_for(shop, RATCHET_MODEL_SUPER="acme-large") as rig:
+        rig.order = dataclasses.replace(rig.order, script=replace(rig.order.script, model="super"))
+        assert kinds(await rig.start(1)) == [None]
+        await rig.ledger.flush()
+        assert [each.name for each in await spenders(rig.ledger, "model", 0)] == ["acme-large"]
