@@ -17,7 +17,7 @@ import httpx  # noqa: E402
 
 from tests.support.api import PUBLIC  # noqa: E402
 from tests.support.browser import open_browser  # noqa: E402
-from tests.support.project import Project, free_port  # noqa: E402
+from tests.support.project import Project, free_ports  # noqa: E402
 
 SIZES = {"wide": {"width": 1240, "height": 860}, "phone": {"width": 375, "height": 740}}
 PICTURES = (("verdict", "block", "light", 930), ("pair", "pair", "dark", 1010))
@@ -25,7 +25,7 @@ LISTS = ("verdicts", "edits", "runs", "goldens", "costs", "settings")
 
 
 def start_demo(project: Project) -> str:
-    ports = {f"RATCHET_{name}_PORT": str(free_port()) for name in ("DASHBOARD", "PROXY", "MOCK_TOOLS")}
+    ports = free_ports()
     demo = project.start("demo", "--serve", env=ports, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
     project.callback(lambda: (demo.terminate(), demo.wait()))
     return next(line.split()[1] for line in demo.stderr if line.startswith("Dashboard:"))

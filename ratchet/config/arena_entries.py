@@ -75,6 +75,10 @@ class ArenaEntry(Entry):
     stream_read_timeout_s: Annotated[float, Field(gt=0, le=3600, allow_inf_nan=False)] = 1200
     judge_timeout_ms: Annotated[int, Field(ge=1, le=3_600_000)] = 90_000
 
+    @property
+    def models(self) -> tuple[str, ...]:
+        return (*(candidate.model for candidate in self.candidates), *self.judges, *self.replacement_judges)
+
 
 def orq_arena_advice(key: str, value: object) -> str | None:
     """What to write in place of a key from orq-arena's configuration."""

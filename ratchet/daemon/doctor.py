@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 from ratchet.config.errors import UserError
 from ratchet.control.health import Check, Result
-from ratchet.daemon.checkups import models, ports, replays, storage
+from ratchet.daemon.checkups import models, ports, replays, skills, storage
 from ratchet.daemon.guarding import guard_status
 from ratchet.daemon.notifying import notify_status
 from ratchet.daemon.services import Services
@@ -47,7 +47,8 @@ _CHECKS: dict[str, Callable[[Services], Awaitable[Result]]] = {
     "tools port": ports.check_tools_port,
     "runner": replays.check_runner,
     "sandbox": replays.check_sandbox,
-    "skills": replays.check_skills,
+    "git": skills.check_git,
+    "skills": skills.check_skills,
     "guard": guard_status,
     "webhook": notify_status,
 }

@@ -69,6 +69,10 @@ class Repository:
             )
         return cls(folder, tuple(filter(None, prefix.split("/"))), shallow == "true")
 
+    @property
+    def top(self) -> Path:
+        return (real := self.folder.resolve(), *real.parents)[len(self.prefix)]
+
     def ignored(self) -> frozenset[str]:
         """Ignored files and folders, relative to the folder."""
         listing = self._ask("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")

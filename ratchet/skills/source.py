@@ -104,8 +104,7 @@ def read_at(folder: Path, ref: str, relative: str) -> dict[str, bytes]:
     start = Path(os.path.relpath(folder / relative, folder))
     # It may climb out of the folder, as far as the top of the repository.
     from_top = Path(os.path.normpath(Path(*repository.prefix, start))).parts
-    top = (real := folder.resolve(), *real.parents)[len(repository.prefix)]
-    with open_commits(Repository(top, (), repository.is_shallow), [commit]) as tops:
+    with open_commits(Repository(repository.top, (), repository.is_shallow), [commit]) as tops:
         node = descend(next(tops), from_top)
         return {file.path: data for file, data in read_all(list(_below(node, start)), folder)}
 

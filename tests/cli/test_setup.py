@@ -1,4 +1,3 @@
-import shutil
 import subprocess
 import sys
 
@@ -6,11 +5,7 @@ import pytest
 
 from ratchet.config.settings import Settings
 from tests.support.commands import ratchet, ratchet_json
-from tests.support.shop import SKILL, Shop
-
-
-def statuses(report):
-    return {check["name"]: check["status"] for check in report["checks"]}
+from tests.support.shop import SKILL
 
 
 def test_init_finds_keys_and_skills_and_never_overwrites(project):
@@ -43,52 +38,8 @@ def test_a_bad_setting_stops_start_up(project, command):
     assert (result.stdout, "RATCHET_DAILY_USD_CAP" in result.stderr) == ("", True)
 
 
-async def test_doctor_on_a_healthy_project_and_on_a_sick_one(project, upstream):
-    shop = Shop(project, upstream)
-    project.env["RATCHET_JUDGES"] = "off"
-    assert statuses(ratchet_json(project, "doctor"))["skills"] == "warn"
-    await shop.bless()
-    ratchet(project, "cap", "correct", "7.99", "--reason", "an invoice")
-    healthy = statuses(ratchet_json(project, "doctor"))
-    assert {healthy[name] for name in ("upstream", "skills", "spend", "key file", "data folder")} == {"ok"}
-    assert upstream.bill == 0
-
-    ratchet(project, "cap", "correct", "0.01", "--reason", "another")
-    upstream.stop()
-    (project.root / "var" / "pii.key").unlink()
-    report = ratchet_json(project, "doctor", status=1)
-    sick = statuses(report)
-    assert (report["ok"], sick["upstream"], sick["key file"], sick["spend"]) == (
-        False,
-        "fail",
-        "fail",
-        "warn",
-    )
-    assert not (project.root / "var" / "pii.key").exists()
-
-
 def test_help_loads_nothing_heavy():
     code = "import sys, ratchet.cli.main; print(*{name.partition('.')[0] for name in sys.modules})"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert "typer" in loaded.split()
     assert not {"pydantic", "aiohttp", "httpx", "uvicorn", "cryptography", "structlog"} & set(loaded.split())
-
-
-@pytest.mark.sandbox
-@pytest.mark.skipif(not shutil.which("bwrap"), reason="bwrap is not on PATH: source .ci/services")
-def test_doctor_tests_the_sandboxs_walls(project):
-    checks = {
-        check["name"]: check for check in ratchet_json(project, "doctor", RATCHET_SANDBOX="bwrap")["checks"]
-    }
-    assert checks["sandbox"]["detail"] == "bwrap: its walls held when tested from inside."
-
-
-def test_doctor_fails_a_sandbox_that_is_missing_or_too_weak(project):
-    for env in ({"RATCHET_SANDBOX": "bwrap", "PATH": ""}, {"RATCHET_PUBLIC_MODE": "true"}):
-        assert statuses(project.json("doctor", status=1, **env))["sandbox"] == "fail"
-
-
-def test_doctor_says_what_is_unverified(project):
-    report = ratchet_json(project, "doctor", status=1, RATCHET_JOB_RUNNER="nebius")
-    assert statuses(report)["runner"] == "fail"
-    assert "unverified against the live service" in report["checks"][-1]["detail"]

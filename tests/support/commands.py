@@ -32,7 +32,7 @@ _parser_of = functools.cache(typer.main.get_command)
 def ratchet(project, *arguments, status=0, **env):
     out, err = io.StringIO(), io.StringIO()
     with (
-        mock.patch.dict(os.environ, project.env | env),
+        mock.patch.dict(os.environ, project.env_for(arguments, env)),
         mock.patch.object(sys, "argv", ["ratchet", *map(str, arguments)]),
         # Logging is the whole process's, and must not be left pointing at a buffer.
         mock.patch("ratchet.config.logs.configure_logs"),

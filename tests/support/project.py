@@ -35,6 +35,16 @@ def free_port():
         return listener.getsockname()[1]
 
 
+def free_ports():
+    """For all three servers. Each is held until the last is chosen, so that no two are the same."""
+    with contextlib.ExitStack() as held:
+        listeners = {
+            f"RATCHET_{name}_PORT": held.enter_context(socket.create_server(("127.0.0.1", 0)))
+            for name in ("PROXY", "DASHBOARD", "MOCK_TOOLS")
+        }
+        return {name: str(listener.getsockname()[1]) for name, listener in listeners.items()}
+
+
 def wait_until(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
@@ -77,8 +87,12 @@ class Project(contextlib.ExitStack):
     def config(self, **env):
         return load_config(self.root, self.env | env)
 
+    def env_for(self, arguments, env):
+        """Doctor connects to the ports that it is given, and the default ones may be somebody else's."""
+        return (free_ports() if "doctor" in arguments else {}) | self.env | env
+
     def start(self, *arguments, env=None, **options):
-        environ = os.environ | self.env | (env or {})
+        environ = os.environ | self.env_for(arguments, env or {})
         process = subprocess.Popen(
             [*RATCHET, *map(str, arguments)], cwd=self.root, env=environ, text=True, **options
         )
@@ -100,11 +114,10 @@ class Project(contextlib.ExitStack):
 
     def serve(self, **env):
         """A real `ratchet serve` process, with the proxy's `url`, `dashboard` and `log` set on it."""
-        port = free_port()
+        ports = free_ports()
+        port, dashboard_port = ports["RATCHET_PROXY_PORT"], ports["RATCHET_DASHBOARD_PORT"]
         log = self.root / f"serve-{port}.log"
         with log.open("w") as file:
-            ports = {"RATCHET_PROXY_PORT": str(port), "RATCHET_MOCK_TOOLS_PORT": str(free_port())}
-            ports["RATCHET_DASHBOARD_PORT"] = dashboard_port = str(free_port())
             process = self.start("serve", env=ports | env, stderr=file)
         process.url, process.log = f"http://127.0.0.1:{port}", log
         process.dashboard = f"http://127.0.0.1:{env.get('RATCHET_DASHBOARD_PORT', dashboard_port)}"

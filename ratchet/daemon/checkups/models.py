@@ -42,12 +42,16 @@ async def _unreachable(provider: ProviderInfo) -> str | None:
 async def check_prices(services: Services) -> Result:
     config = services.config
     router = Router(config)
-    models = router.listed_models()
-    if refusals := [refusal for model in models if (refusal := _unpriced(router, model))]:
+    models = {model: _unpriced(router, model) for model in router.listed_models()}
+    for model in config.file.arena.models if config.file.arena else ():
+        models[model] = models.get(model) or _refused_in_arena(router, model)
+    if refusals := [*filter(None, models.values())]:
         more = f"\n{count_of(len(refusals) - 1, 'other model')} too." if refusals[1:] else ""
         return "fail", refusals[0] + more
     if warnings := price_warnings(config):
         return "warn", " ".join(warnings)
+    if not models:
+        return "ok", "No model is named. Each that an agent asks for is priced then, or refused."
     return "ok", f"The configuration names {count_of(len(models), 'model')}, and each has a price."
 
 
@@ -62,6 +66,14 @@ def _unpriced(router: Router, model: str) -> str | None:
         else:
             return None
     return refusal
+
+
+def _refused_in_arena(router: Router, model: str) -> str | None:
+    try:
+        router.route(DIALECTS[router.choice_of(model, "arena").dialect], model, "arena")
+    except ApiError as error:
+        return f"[arena]: {error.message}"
+    return None
 
 
 async def check_judges(services: Services) -> Result:
@@ -83,4 +95,8 @@ async def check_drift(services: Services) -> Result:
             "warn",
             "RATCHET_TAVILY_MODE=live has no key, so no changed fact is confirmed. Set TAVILY_API_KEY.",
         )
-    return "ok", f"Tavily mode: {settings.ratchet_tavily_mode}." if settings.ratchet_feature_drift else "Off."
+    if not settings.ratchet_feature_drift:
+        return "ok", "Off."
+    if settings.ratchet_tavily_mode == "live":
+        return "ok", "A fact that has changed is confirmed by a live Tavily search."
+    return "ok", "Changed facts are looked up in fixtures only. RATCHET_TAVILY_MODE=live searches the web."

@@ -1,15 +1,11 @@
-"""What a check needs: a runner, a sandbox, and skills that goldens cover."""
+"""Where replays run: the runner and the sandbox."""
 
-from ratchet.config.errors import UserError
-from ratchet.config.text import count_of
 from ratchet.control.health import Result
 from ratchet.daemon.services import Services
 from ratchet.replay.runner.choose import check_runner as try_runner
 from ratchet.replay.sandbox.choose import hidden_paths, sandbox_for
 from ratchet.replay.sandbox.walls import breached_walls
 from ratchet.replay.support import require_supported
-from ratchet.skills.source import SkillSource
-from ratchet.traces.golden_library import Library
 
 
 async def check_runner(services: Services) -> Result:
@@ -36,19 +32,3 @@ async def check_sandbox(services: Services) -> Result:
             f"{name}: {' '.join(faults)} Do not replay a skill that you do not trust until this is mended.",
         )
     return "ok", f"{name}: its walls held when tested from inside."
-
-
-async def check_skills(services: Services) -> Result:
-    source = SkillSource.of(services.config)
-    names = source.working().names
-    if not names:
-        return "warn", f"No skill files in {source.root}. List them under [skills] paths in ratchet.toml."
-    try:
-        source.at("HEAD")
-    except UserError as error:
-        return "warn", str(error)
-    goldens = await Library(services.config, await services.traces()).goldens()
-    if bare := sorted(names.difference(*(golden.slots.used_skills for golden in goldens))):
-        listed = ", ".join(bare[:10]) + (f" and {len(bare) - 10} more" if len(bare) > 10 else "")
-        return "warn", f"No golden covers {listed}. Record a task that uses each, and bless it."
-    return "ok", f"{count_of(len(names), 'skill')} in git, covered by {count_of(len(goldens), 'golden')}."

@@ -6,11 +6,11 @@ from pathlib import Path
 import httpx
 
 from tests.support.commands import refused
-from tests.support.project import free_port
+from tests.support.project import free_ports
 
 
 def test_the_served_demo_has_things_to_act_on_and_leaves_nothing_behind(project):
-    ports = {f"RATCHET_{name}_PORT": str(free_port()) for name in ("DASHBOARD", "PROXY", "MOCK_TOOLS")}
+    ports = free_ports()
     own = {"RATCHET_DAILY_USD_CAP": "0"}
     demo = project.start(
         "demo", "--serve", env=ports | own, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
