@@ -3,7 +3,7 @@
 import asyncio
 import re
 import sqlite3
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeVar
 
@@ -52,10 +52,12 @@ class Run(NamedTuple):
 
 
 def task_of(conversation: Conversation) -> str:
+    return first_request(conversation.messages)
+
+
+def first_request(messages: Sequence[Message]) -> str:
     """What the user first asked, without the tagged blocks that agents put in front of it."""
-    asked = [
-        part.text.strip() for m in conversation.messages if m.role == "user" for part in m.parts if part.text
-    ]
+    asked = [part.text.strip() for m in messages if m.role == "user" for part in m.parts if part.text]
     return next((text for text in asked if not re.match(r"<[\w-]+>", text)), asked[0] if asked else "")
 
 

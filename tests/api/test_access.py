@@ -186,7 +186,6 @@ def test_logging_in_with_a_browser_leads_to_the_page_that_was_asked_for(project,
                 assert "not the value" in page.get_by_role("alert").inner_text()
         page.wait_for_url(f"{server.url}/runs?q=refund")
         assert page.evaluate("document.cookie") == ""
-        page.goto(f"{server.url}/login")
         page.get_by_role("button", name="Log out").click()
         page.get_by_label("Operator token").wait_for()
         assert page.goto(f"{server.url}/runs").url.endswith("/login?next=%2Fruns")

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import msgspec
 
 from ratchet.compare.canonical import MAX_DEPTH
+from ratchet.compare.results import is_miss
 from ratchet.wire.conversation import Message, ToolCall
 from ratchet.wire.jsonio import dumps_text, is_deeper_than
 
@@ -29,6 +30,8 @@ class Entry:
     arguments: tuple[tuple[str, str], ...] = ()
     result: str | None = None
     failed: bool = False
+    # The result is Ratchet's own word that the cassette had none.
+    missed: bool = False
 
 
 def entries_of(messages: Sequence[Message]) -> list[Entry]:
@@ -41,6 +44,7 @@ def entries_of(messages: Sequence[Message]) -> list[Entry]:
             if calls := waiting.get(message.tool_call_id):
                 answered = calls.pop(0)
                 answered.result, answered.failed = _spaced(text), message.is_error
+                answered.missed = is_miss(message)
             else:
                 entries.append(Entry("result", number, text, failed=message.is_error))
             continue

@@ -39,6 +39,10 @@ def models_in_use(config: Config) -> tuple[list[ProviderInfo], list[ModelRow]]:
             hosts[choice.model] = choice.provider
             default = _source(config, TIER_OF.get(purpose, "embed"))
             sources[choice.model] = "ratchet.toml" if purpose in config.file.models else default
+    for asked in config.file.arena.models if config.file.arena else ():
+        its = uses.setdefault(known.get(asked, asked), [])
+        if "arena" not in its:
+            its.append("arena")
     rows = [
         ModelRow(
             scrub_values(model, config.secret_values),

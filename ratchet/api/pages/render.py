@@ -10,6 +10,7 @@ from starlette.responses import HTMLResponse, Response
 
 from ratchet.api.pages.filters import FILTERS, showable
 from ratchet.api.route import Visit
+from ratchet.api.site import site_of
 from ratchet.wire.errors import ApiError
 
 
@@ -29,10 +30,11 @@ def _templates(folder: Path) -> Environment:
 
 async def render(visit: Visit, template: str, *, status: int = 200, **context: Any) -> Response:
     """In a thread, since the proxy shares the event loop. So are any generators in `context` run."""
-    settings = visit.backend.config.settings
+    settings, server = visit.backend.config.settings, site_of(visit)
     site = {
         "path": visit.request.scope["path"],
         "public": visit.is_public,
+        "logged_in": server.logins.is_logged_in(visit.request, server.clock()),
         "simulate": settings.ratchet_simulate_enabled,
         "simulated": settings.ratchet_upstream == "sim",
     }

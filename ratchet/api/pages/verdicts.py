@@ -15,6 +15,7 @@ from ratchet.control.desk import Judged
 from ratchet.control.edit import Edit, EditState
 from ratchet.gate.summary import next_step
 from ratchet.gate.verdict import GoldenResult, Outcome, Verdict
+from ratchet.traces.runs import first_request
 
 UNDER_WAY: tuple[EditState, ...] = ("queued", "checking")
 _PAGE = 50
@@ -81,7 +82,8 @@ async def pair_page(visit: Visit) -> Response:
         verdict=judged.verdict,
         edit=judged.edit,
         result=result,
-        pair=pair,
+        # The verdict's own has stand-ins, which would not match the conversation below it.
+        task=first_request(pair.golden) if pair else result.task,
         aligned=await asyncio.to_thread(align, pair, quotes) if pair else None,
         place=place,
         goldens=goldens,

@@ -14,6 +14,7 @@ from ratchet.control.views.golden_outcomes import Latest, latest_outcomes
 from ratchet.control.views.memory import kept
 from ratchet.control.views.skill_versions import skill_finder, stamp_of
 from ratchet.gate.bless import SkillFinder
+from ratchet.gate.rebless import unanswered_calls
 from ratchet.gate.verdict import Outcome
 from ratchet.store.keyset import cursor_at, key_in
 from ratchet.store.missing import NotFound as NotFound
@@ -35,6 +36,8 @@ class GoldenRow(Struct, frozen=True, kw_only=True):
     skills: tuple[str, ...]
     slots: tuple[str, ...]
     criteria: tuple[Criterion, ...]
+    # The tools of calls that came from a re-bless, and that no real tool has answered.
+    unanswered: tuple[str, ...] = ()
     # 0 for one that is only a file.
     blessed_at: int = 0
     # The run of the same id is in the store.
@@ -66,6 +69,7 @@ def golden_row(golden: Golden) -> GoldenRow:
         skills=tuple(sorted(golden.slots.used_skills)),
         slots=tuple(golden.slots.describe()),
         criteria=golden.criteria,
+        unanswered=tuple(sorted(set(unanswered_calls(golden)))),
     )
 
 

@@ -75,7 +75,8 @@ async def test_every_page_of_an_empty_project_says_what_to_do(project):
     }
     async with open_api(project) as api:
         for path, advice in expected.items():
-            assert advice in words(await api.get(path))
+            page = words(await api.get(path))
+            assert advice in page and "Log out" not in page
         for path in ("/runs/x", "/goldens/x", "/verdicts/x", "/edits/x", "/verdicts/x/pair"):
             assert "There is no such" in words(await api.get(path), 404)
         for path in (
@@ -177,6 +178,21 @@ async def test_a_verdict_shows_its_drift_judges_and_tiers_worst_golden_first(pro
     assert "Adjudicate (acme-large): It is rude." in pair and "Go away quoted by a judge" in pair
 
 
+async def test_a_pair_and_its_reblessed_golden_say_which_call_no_tool_answered(project, upstream):
+    shop, asked = Shop(project, upstream), "Order A1 broke. Write to ann@shop.example.org."
+    project.env["RATCHET_JUDGES"] = "off"
+    await shop.bless({"g": conversation(asked)})
+    shop.edit("amount of 40", "amount of 4")
+    verdict = (await shop.check())["id"]
+    async with open_api(project) as api:
+        pair = await api.get(f"/verdicts/{verdict}/pair")
+        assert f"<h1>{asked}</h1>" in pair.text
+        assert "No result None was recorded" in words(pair) and "cassette_miss" not in pair.text
+        assert "No real tool" not in words(await api.get("/goldens/g"))
+        await api.post(f"/api/v1/verdicts/{verdict}/rebless")
+        assert "No real tool has answered its calls to issue_refund" in words(await api.get("/goldens/g"))
+
+
 async def test_the_costs_page_and_its_export_agree(project):
     async with open_api(project) as api:
         await add_charges(await api.services.ledger(), 300, days=5)
@@ -189,13 +205,14 @@ async def test_the_costs_page_and_its_export_agree(project):
 
 
 async def test_settings_give_sources_and_prices_and_no_secret(project, upstream):
-    project.use(upstream)
+    project.use(upstream, '[arena]\njudges = ["acme-judge"]')
     hook = "https://hooks.example/T0/very-secret-path"
     project.write(".env", f"RATCHET_DAILY_USD_CAP=3\nRATCHET_NOTIFY_WEBHOOK={hook}\n")
     async with open_api(project, backend=Showing) as api:
         answer, checks = await api.get("/settings"), words(await api.get("/settings/checks"))
     assert "Daily, in dollars 3.00 .env" in words(answer)
     assert "acme-large ratchet.toml $1.00 $10.00 ratchet.toml" in words(answer)
+    assert "acme-judge arena ratchet.toml no price" in words(answer)
     assert KEY not in answer.text and "very-secret-path" not in answer.text
     assert "1 of 2 are fine fail ports One is taken. ok disk" in checks
 
