@@ -91,7 +91,8 @@ def backup(
     files = with_services(work)
     if as_json:
         return print_json({"folder": str(folder.resolve()), "files": [str(path) for path in files]})
-    say(f"Backed up to {folder}. To restore, stop Ratchet and put this folder in the place of var/.")
+    say(f"Backed up to {folder}. Skills and their git history are not in it.")
+    say("To restore, stop Ratchet, move var/data aside, and copy this folder's contents into var/.")
     if any(path.name == KEY_FILE for path in files):
         return say("It holds the PII key, so keep it private.")
     return say("It holds no PII key. Without that key, restored runs show stand-ins for personal data.")
