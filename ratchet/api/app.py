@@ -42,7 +42,7 @@ SECURITY_HEADERS = {
 
 
 def all_routes() -> list[Route]:
-    from ratchet.api import login, openapi
+    from ratchet.api import login_page, openapi
     from ratchet.api.arena import routes as arena
     from ratchet.api.pages import routes as pages
     from ratchet.api.v1 import routes as v1
@@ -51,7 +51,7 @@ def all_routes() -> list[Route]:
         return json_reply(openapi.document(routes))
 
     described = operation("getOpenApi", "Show this document.", OBJECT)
-    routes = [*v1.ROUTES, *login.ROUTES, *pages.ROUTES, *arena.ROUTES]
+    routes = [*v1.ROUTES, *login_page.ROUTES, *pages.ROUTES, *arena.ROUTES]
     routes.append(Route("GET", "/api/v1/openapi.json", describe, "public", described))
     return routes
 
@@ -64,7 +64,7 @@ class App:
         self._loading = asyncio.Lock()
 
     def end_streams(self) -> None:
-        self.site.hub.close()
+        self.site.streams.close()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope[SCOPE_KEY] = self.site

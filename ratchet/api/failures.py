@@ -11,14 +11,19 @@ from ratchet.api.route import Visit
 from ratchet.config.errors import UserError
 from ratchet.store.database import StoreError
 from ratchet.store.missing import NotFound
+from ratchet.store.page import BadCursor
+from ratchet.traces.privacy.key import KeyLostError
 from ratchet.wire.errors import ApiError
 from ratchet.wire.openai_common import error_envelope
 
 _ANSWERS = {
     NotFound: (404, "not_found"),
+    KeyLostError: (503, "unavailable"),
     UserError: (400, "invalid_request"),
     StoreError: (503, "unavailable"),
 }
+# For a refusal whose end nobody can foretell.
+_RETRY_AFTER_S = "5"
 
 log = structlog.get_logger()
 
@@ -35,12 +40,16 @@ async def failure_reply(visit: Visit, failure: Exception) -> Response:
         response = await _error_page(visit, error)
     if isinstance(error, RefusalError):
         response.headers.update(error.headers)
+    elif error.retry:
+        response.headers["retry-after"] = _RETRY_AFTER_S
     return response
 
 
 def _as_api_error(visit: Visit, failure: Exception) -> ApiError:
     if isinstance(failure, ApiError):
         return failure
+    if isinstance(failure, BadCursor):
+        return ApiError(400, "invalid_request", str(failure), param="cursor")
     if isinstance(failure, HTTPException):
         code = "not_found" if failure.status_code == 404 else "invalid_request"
         return ApiError(failure.status_code, code, failure.detail)

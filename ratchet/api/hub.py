@@ -1,17 +1,18 @@
 """One reader of the event log for all the live streams. It runs only while someone listens."""
 
 import asyncio
+import contextlib
 import time
 from collections import deque
+from collections.abc import AsyncIterator
 
 import structlog
 
 from ratchet.api.backend import Backend
-from ratchet.api.limits import client_key
-from ratchet.api.replies import RefusalError
+from ratchet.api.streams import frame
 from ratchet.store.database import Database, StoreError
 from ratchet.traces.events import Event, events_after, last_event_id
-from ratchet.wire.jsonio import Json, dumps
+from ratchet.wire.jsonio import Json
 
 POLL_S = 0.2
 ACTIVITY_S = 1.0
@@ -19,11 +20,6 @@ ACTIVITY_S = 1.0
 BACKLOG = 2000
 
 log = structlog.get_logger()
-
-
-def frame(kind: str, data: Json, event_id: int | None = None) -> bytes:
-    head = "" if event_id is None else f"id: {event_id}\n"
-    return f"{head}event: {kind}\ndata: ".encode() + dumps(data) + b"\n\n"
 
 
 def _data_of(event: Event) -> Json:
@@ -34,8 +30,7 @@ def _data_of(event: Event) -> Json:
 
 
 class Listener:
-    def __init__(self, client: str, session: str, *, is_operator: bool) -> None:
-        self.client = client_key(client)
+    def __init__(self, session: str, *, is_operator: bool) -> None:
         self.is_operator = is_operator
         self._sessions = (session, None) if is_operator else (session,)
         # The hub hands it the events after this id. None until it has joined.
@@ -67,15 +62,14 @@ class Hub:
         self._reading = asyncio.Lock()
         self._position = 0
         self._marks: tuple[int, ...] = ()
-        self._closed = False
 
     @property
     def is_idle(self) -> bool:
         return self._poller is None
 
-    async def join(self, listener: Listener) -> int:
-        """Gives the newest id so far; the listener is handed all after it, until it leaves."""
-        self._require_room(listener)
+    @contextlib.asynccontextmanager
+    async def joined(self, listener: Listener) -> AsyncIterator[int]:
+        """Gives the newest id so far. The listener is handed all after it."""
         self._listeners.add(listener)
         try:
             async with self._reading:
@@ -83,34 +77,12 @@ class Hub:
                 if self._poller is None:
                     self._position, self._marks = newest, await self._read_marks()
                     self._poller = asyncio.create_task(self._poll())
-        except BaseException:
-            self.leave(listener)
-            raise
-        return newest
-
-    def leave(self, listener: Listener) -> None:
-        self._listeners.discard(listener)
-        if self._poller and not self._listeners:
-            self._poller.cancel()
-            self._poller = None
-
-    def close(self) -> None:
-        self._closed = True
-        for listener in self._listeners:
-            listener.ended.set()
-
-    def _require_room(self, listener: Listener) -> None:
-        settings, later = self._backend.config.settings, {"retry-after": "5"}
-        if self._closed:
-            raise RefusalError(503, "unavailable", "Ratchet is stopping. Try again soon.", later)
-        own = sum(other.client == listener.client for other in self._listeners)
-        if own >= settings.ratchet_sse_max_per_client:
-            message = f"This address has {own} live streams (RATCHET_SSE_MAX_PER_CLIENT). Close one."
-        elif len(self._listeners) >= settings.ratchet_sse_max_streams:
-            message = "This host has no room for another live stream (RATCHET_SSE_MAX_STREAMS). Try later."
-        else:
-            return
-        raise RefusalError(429, "too_many_streams", message, later)
+            yield newest
+        finally:
+            self._listeners.discard(listener)
+            if self._poller and not self._listeners:
+                self._poller.cancel()
+                self._poller = None
 
     async def _poll(self) -> None:
         marked_at = time.monotonic()

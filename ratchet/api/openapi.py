@@ -15,7 +15,7 @@ from ratchet.wire.jsonio import Json
 _PARAMETER = re.compile(r"{(\w+)(?::\w+)?}")
 _DESCRIPTION = (
     "On loopback a private host needs no credentials, and from elsewhere it needs the operator token. "
-    "A public host serves only the operations whose `x-audience` is `public` or `open`, and its actions "
+    "A public host serves only the operations whose `x-audience` is `public`, and its actions "
     "need the action token. Objects may gain keys, and enumerations words."
 )
 _SCHEMES = {
@@ -49,7 +49,7 @@ def _completed(route: Route, operation: Json) -> Json:
         if name not in described
     ]
     needs = ["operatorToken", "operatorLogin"] if route.audience in ("private", "public") else []
-    if route.audience in ("public", "open") and route.method != "GET":
+    if route.audience == "public" and route.method != "GET":
         needs.append("actionToken")
     error = {
         "description": "An error, with a stable `code`.",

@@ -67,7 +67,8 @@ def require_keys(body: Json, *known: str) -> Json:
     """A misspelt key must not pass for one that was left out."""
     for key in body.keys() - known:
         hint = did_you_mean(key[:200], known) or f" Use {', '.join(known)}."
-        raise ApiError(400, "invalid_request", f"The body has the unknown key {key[:200]!r}.{hint}")
+        message = f"The body has the unknown key {key[:200]!r}.{hint}"
+        raise ApiError(400, "invalid_request", message, param=key[:200])
     return body
 
 
@@ -89,7 +90,3 @@ def paging(visit: Visit, default_limit: int = DEFAULT_LIMIT) -> Paging:
     if not limit or limit > MAX_LIMIT:
         raise bad_request("limit", f"a whole number from 1 to {MAX_LIMIT}")
     return Paging(query(visit, "cursor"), limit)
-
-
-def bad_cursor() -> ApiError:
-    return bad_request("cursor", "a `next_cursor` that this list gave")

@@ -20,6 +20,7 @@ from ratchet.api.public_mode import (
 )
 from ratchet.api.replies import rate_limited
 from ratchet.api.route import Route, Visit
+from ratchet.api.streams import Streams
 from ratchet.proxy.access import is_loopback
 from ratchet.wire.errors import ApiError
 
@@ -36,6 +37,7 @@ class Site:
         self.clock = clock
         self.arrivals = Arrivals(settings)
         self.logins = Logins(settings.ratchet_operator_token)
+        self.streams = Streams(settings)
         self.hub = Hub(backend)
         self._actions = RateLimit(ACTIONS_A_MINUTE, 60)
 
@@ -55,6 +57,8 @@ class Site:
             )
         if not settings.ratchet_public_mode and not token and (has_name or is_exposed):
             warnings.append("nobody can log in from another machine until RATCHET_OPERATOR_TOKEN is set")
+        if settings.ratchet_public_mode and not settings.ratchet_simulate_enabled:
+            warnings.append("visitors have nothing to try until RATCHET_SIMULATE_ENABLED is true")
         if token and len(token.get_secret_value()) < SHORTEST_SECRET:
             warnings.append("RATCHET_OPERATOR_TOKEN is short enough to guess; use `openssl rand -hex 32`")
         return warnings

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -15,6 +16,7 @@ from ratchet.config.money import dollars, to_nano
 from ratchet.config.text import count_of, shortened
 
 if TYPE_CHECKING:
+    from ratchet.config.load import Config
     from ratchet.daemon.record import Recording
     from ratchet.daemon.serve import Served
     from ratchet.daemon.services import Services
@@ -36,16 +38,22 @@ def serve() -> None:
     configure_logs(settings.ratchet_log_level, config.secret_values, server=True)
 
     def announce(served: Served) -> None:
-        upstream = ", ".join(config.file.providers) or "Token Factory"
-        if served.dashboard_url:
-            note(f"Dashboard: {served.dashboard_url}{'  (public mode)' * settings.ratchet_public_mode}")
-        note(f"Proxy:     {settings.ratchet_proxy_url}  (give this to your agent as its base URL)")
-        note(f"Upstream:  {f'the offline simulator {SIMULATED}' if config.simulated else upstream}")
-        note(f"Daily cap: {dollars(to_nano(settings.ratchet_daily_usd_cap))}")
-        if served.has_mock_tools:
-            note(f"Mock tools for trying an agent out: {settings.ratchet_mock_tools_url}")
+        note("\n".join(_banner(config, served)))
 
     with_services(lambda services: serve(services, announce), config)
+
+
+def _banner(config: Config, served: Served) -> Iterator[str]:
+    settings, providers = config.settings, ", ".join(config.file.providers) or "Token Factory"
+    if served.dashboard_url:
+        yield f"Dashboard: {served.dashboard_url}{'  (public mode)' * settings.ratchet_public_mode}"
+    yield f"Proxy:     {settings.ratchet_proxy_url}  (give this to your agent as its base URL)"
+    yield f"Config:    {settings.ratchet_config or f'no ratchet.toml in {config.root} or above it'}"
+    yield f"Upstream:  {f'the offline simulator {SIMULATED}' if config.simulated else providers}"
+    yield f"Daily cap: {dollars(to_nano(settings.ratchet_daily_usd_cap))}"
+    yield f"Guard:     {served.guard}"
+    if served.has_mock_tools:
+        yield f"Mock tools for trying an agent out: {settings.ratchet_mock_tools_url}"
 
 
 @app.command(context_settings={"allow_interspersed_args": False})

@@ -56,7 +56,7 @@ def _list(scenarios: list[Json]) -> None:
         marks = {scenario["showcase"]: " (default)"}
         table(
             ["Edit", "What it does"],
-            [[e["name"] + marks.get(e["name"], ""), e["description"]] for e in scenario["edits"]],
+            [[e["name"] + marks.get(e["name"], ""), e["summary"]] for e in scenario["edits"]],
         )
         say()
     say(
@@ -89,7 +89,7 @@ def _report(choice: Choice, trial: Trial, as_json: bool) -> None:
     if as_json:
         about = {
             "scenario": choice.shipped.scenario.name,
-            "edit": choice.edit.name,
+            "edit_name": choice.edit.name,
             "recorded": trial.recorded,
         }
         # The usual next steps are about the user's own skills.

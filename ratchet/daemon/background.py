@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 import structlog
 
 from ratchet.config.errors import UserError
+from ratchet.config.load import Config
 from ratchet.daemon.services import Services
 from ratchet.daemon.upkeep import apply_retention, prepare_reports_forever
 from ratchet.replay.support import require_supported
@@ -28,6 +29,23 @@ def start_background_work(services: Services) -> list[asyncio.Task[None]]:
         works["the search index"] = _prepare_reports
         works["the guard"] = _guard
     return [asyncio.create_task(supervise(name, work, services)) for name, work in works.items()]
+
+
+def guard_state(config: Config) -> str:
+    """For the banner. It runs git."""
+    if config.settings.ratchet_public_mode:
+        return "off in public mode"
+    if (mode := config.file.guard.mode) == "off":
+        return "off, by [guard] mode"
+    from ratchet.control.guard.opt_in import find_opt_in
+
+    try:
+        opt_in = find_opt_in(config)
+    except Exception as error:
+        return f"not running: {error}"
+    if not opt_in:
+        return "off  (`ratchet init --guard` turns it on)"
+    return f"on, in {mode} mode, for {opt_in.source.root}"
 
 
 async def supervise(name: str, work: Work, services: Services) -> None:

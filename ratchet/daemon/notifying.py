@@ -10,8 +10,6 @@ import structlog
 from ratchet.config.errors import UserError
 
 if TYPE_CHECKING:
-    import httpx
-
     from ratchet.control.desk import Desk
     from ratchet.control.health import Status
     from ratchet.daemon.services import Services
@@ -19,13 +17,13 @@ if TYPE_CHECKING:
 log = structlog.get_logger()
 
 
-async def notify_forever(services: Services, transport: httpx.AsyncBaseTransport | None = None) -> None:
-    """Runs until it is cancelled, and never raises. With no usable webhook it returns at once."""
+async def notify_forever(services: Services) -> None:
+    """Runs until it is cancelled. With no usable webhook it returns at once."""
     started, settings = time.time(), services.settings
     if not settings.ratchet_notify_webhook:
         return
     from ratchet.control.notify.destination import destination_of
-    from ratchet.control.notify.notifier import Sources, notify, repeat
+    from ratchet.control.notify.notifier import Sources, notify
 
     async def desk() -> Desk:
         from ratchet.daemon.guarding import open_desk
@@ -41,7 +39,7 @@ async def notify_forever(services: Services, transport: httpx.AsyncBaseTransport
         sources = Sources(
             services.config, services.ledger, services.traces, None if settings.ratchet_public_mode else desk
         )
-        await repeat("starting notifications", lambda: notify(sources, to, started, transport), 1)
+        await notify(sources, to, started)
 
 
 async def notify_status(services: Services) -> tuple[Status, str]:

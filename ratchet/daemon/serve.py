@@ -14,7 +14,7 @@ import structlog
 
 from ratchet.config.errors import UserError
 from ratchet.config.settings import Settings
-from ratchet.daemon.background import start_background_work
+from ratchet.daemon.background import guard_state, start_background_work
 from ratchet.daemon.http_server import Server, listen, serving
 from ratchet.daemon.services import Services
 from ratchet.ledger.entries import Envelope
@@ -36,6 +36,8 @@ class Served(NamedTuple):
 
     dashboard_url: str | None
     has_mock_tools: bool
+    # Whether the guard is on, and if not why, in words.
+    guard: str
 
 
 async def proxy_app(
@@ -59,6 +61,9 @@ async def serve(services: Services, on_ready: Callable[[Served], None]) -> None:
     settings = services.settings
     # First, since it refuses settings that are unsafe.
     site = dashboard_app(services)
+    if settings.ratchet_public_mode:
+        # Its proxy needs no store, but every visitor does: a lost key must stop it here.
+        await services.traces()
     host = settings.ratchet_proxy_host
     pipeline = await services.pipeline()
     exposed = not is_loopback(host)
@@ -68,6 +73,7 @@ async def serve(services: Services, on_ready: Callable[[Served], None]) -> None:
             "and there is none. Make one with `ratchet keys create NAME`."
         )
     app = await proxy_app(services, pipeline, key_required=exposed)
+    guard = await asyncio.to_thread(guard_state, services.config)
     with listen(host, settings.ratchet_proxy_port, "RATCHET_PROXY_PORT") as listener:
         async with (
             _dashboard(settings, site) as dashboard,
@@ -77,7 +83,7 @@ async def serve(services: Services, on_ready: Callable[[Served], None]) -> None:
             _tune_process()
             servers = [proxy, *filter(None, [dashboard])]
             stop = _on_signals(servers)
-            on_ready(Served(_dashboard_url(settings) if dashboard else None, has_mock_tools))
+            on_ready(Served(_dashboard_url(settings) if dashboard else None, has_mock_tools, guard))
             tasks = start_background_work(services)
             await stop.wait()
             for task in tasks:

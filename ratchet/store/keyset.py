@@ -3,7 +3,7 @@
 import base64
 from typing import Any
 
-from ratchet.config.errors import UserError
+from ratchet.store.page import BadCursor
 from ratchet.wire.jsonio import dumps, loads
 
 _MAX_CHARS = 2048
@@ -20,5 +20,5 @@ def key_in(cursor: str, *kinds: type) -> tuple[Any, ...]:
         key = None
     is_sound = type(key) is list and tuple(map(type, key)) == kinds and cursor_at(*key) == cursor
     if not is_sound or any(type(part) is int and abs(part) >= 2**63 for part in key or ()):
-        raise UserError("This cursor is not one that this list gave. Start again without it.")
+        raise BadCursor
     return tuple(key or ())

@@ -2,7 +2,14 @@
 
 from typing import Generic, NamedTuple, TypeVar
 
+from ratchet.config.errors import UserError
+
 T = TypeVar("T")
+
+
+class BadCursor(UserError):
+    def __init__(self) -> None:
+        super().__init__("This cursor is not one that this list gave. Start again without it.")
 
 
 class Page(NamedTuple, Generic[T]):

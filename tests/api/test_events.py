@@ -5,10 +5,11 @@ import socket
 
 import pytest
 
-from ratchet.api import hub
+from ratchet.api import hub, streams
 from ratchet.api.v1 import events
 from ratchet.traces.events import add_event, publish
 from tests.support.api import PUBLIC, client_of, follow, open_api, outcome
+from tests.support.battles import Contest, start
 from tests.support.money import spend, until
 from tests.support.recording import Tape, chat
 
@@ -125,10 +126,10 @@ async def test_streams_are_limited_for_each_client_and_in_all_and_leaving_makes_
             assert [await opened(stack, 0) for _ in range(3)] == [200] * 3
 
 
-@pytest.mark.parametrize(("module", "limit", "value"), [(hub, "BACKLOG", 150), (events, "STALL_S", 0.05)])
+@pytest.mark.parametrize(("module", "limit", "value"), [(hub, "BACKLOG", 150), (streams, "STALL_S", 0.05)])
 async def test_a_client_that_stops_reading_is_dropped(project, monkeypatch, caplog, module, limit, value):
     monkeypatch.setattr(module, limit, value)
-    monkeypatch.setattr(events, "_FAREWELL_S", 0.01)
+    monkeypatch.setattr(streams, "_FAREWELL_S", 0.01)
     async with open_api(project) as api:
         site = api.app.site
         with socket.create_connection(("127.0.0.1", api.base_url.port)) as stuck:
@@ -139,6 +140,20 @@ async def test_a_client_that_stops_reading_is_dropped(project, monkeypatch, capl
                     await add(api, 40, filler="x" * 20_000)
             await until(lambda: site.hub.is_idle)
     assert "Traceback" not in caplog.text
+
+
+async def test_a_battles_stream_counts_toward_the_limits_and_ends_at_shutdown(project, upstream):
+    contest = Contest(project, upstream)
+    contest.answering.clear()
+    async with open_api(project, RATCHET_SSE_MAX_PER_CLIENT="1") as api:
+        path = await start(api)
+        async with api.stream("GET", f"{path}/events") as watching:
+            for other in (f"{path}/events", "/api/v1/events"):
+                refused = await api.get(other)
+                assert (outcome(refused), refused.headers["retry-after"]) == ("429 too_many_streams", "5")
+            api.app.end_streams()
+            assert b'"state":"answering"' in await watching.aread()
+        contest.answering.set()
 
 
 async def test_shutdown_ends_a_stream_cleanly(project):

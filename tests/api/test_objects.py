@@ -67,13 +67,17 @@ async def test_filters_narrow_and_bad_parameters_are_named(lived_in, api):
         "spend?since=x",
         "edits?state=x",
     ]
-    for path in [*bad, "verdicts?cursor=x", "edits?cursor=ox", "spend?by=key&by=run"]:
+    for path in [
+        *bad,
+        *(f"{each}?cursor=x" for each in ("runs", "goldens", "verdicts")),
+        "edits?cursor=ox",
+        "spend?by=key&by=run",
+    ]:
         error = (await api.get(path)).json()["error"]
         assert (error["code"], error["param"]) == (
             "invalid_request",
             path.partition("?")[2].partition("=")[0],
         )
-    assert outcome(await api.get("/runs?cursor=x")) == "400 invalid_request"
     assert outcome(await api.get(f"/runs/{ids.golden[:-1]}")) == "404 not_found"
 
 
@@ -112,6 +116,7 @@ async def test_a_rejected_edit_is_read_approved_rolled_back_and_queued_again(liv
     verdict, pair = (await api.get(path)).json(), (await api.get(f"{path}/pairs/{ids.golden}")).json()
     assert (verdict["decision"], verdict["simulated"], verdict["recorded"]) == ("BLOCK", True, False)
     assert "approve" in verdict["actions"] and verdict["edit"] == (await api.get(f"/edits/{ids.edit}")).json()
+    assert verdict["next"] is None
     assert "key [hidden]" in verdict["edit"]["diff"]
     assert pair["findings"] and pair["golden"] != pair["replay"]
     assert outcome(await api.get(f"{path}/pairs/none")) == "404 not_found"

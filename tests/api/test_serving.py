@@ -9,14 +9,17 @@ from structlog.testing import capture_logs
 
 from ratchet.config.errors import UserError
 from ratchet.daemon import background
-from tests.support.api import PUBLIC
+from ratchet.daemon.guarding_commands import opt_in
+from tests.support.api import PUBLIC, open_api, outcome
 from tests.support.commands import refused
 from tests.support.project import free_port, wait_until
 
 
 def test_the_dashboard_is_announced_and_a_signal_ends_its_streams_cleanly(project):
     server = project.serve()
-    assert server.log.read_text().startswith(f"Dashboard: {server.dashboard}\n")
+    banner = server.log.read_text()
+    assert banner.startswith(f"Dashboard: {server.dashboard}\n")
+    assert f"Config:    no ratchet.toml in {project.root}" in banner and "Guard:     off" in banner
     with httpx.Client(base_url=server.dashboard, verify=False, timeout=60) as client:
         assert client.get("/healthz").json() == {"ok": True, "service": "ratchet-dashboard"}
         with client.stream("GET", "/api/v1/events") as stream:
@@ -37,6 +40,27 @@ def test_a_taken_port_or_a_missing_sandbox_is_a_warning_but_a_public_host_needs_
     assert httpx.get(f"{server.url}/healthz", verify=False).json()["ok"]
     assert "RATCHET_DASHBOARD_PORT" in server.log.read_text() and "Dashboard:" not in server.log.read_text()
     assert "RATCHET_DASHBOARD_PORT" in message
+
+
+async def test_the_banner_says_whether_the_guard_is_on(project):
+    project.write("var/skills/refunds/SKILL.md", "Refund.")
+    async with project.services() as services:
+        await opt_in(services)
+    assert background.guard_state(project.config()).startswith("on, in enforce mode")
+    assert background.guard_state(project.config(**PUBLIC)) == "off in public mode"
+    project.write("ratchet.toml", '[guard]\nmode = "off"\n')
+    assert background.guard_state(project.config()) == "off, by [guard] mode"
+
+
+async def test_a_lost_key_is_not_the_clients_fault_and_keeps_a_public_host_from_starting(project):
+    async with project.services() as services:
+        await services.traces()
+    services.config.pii_key_file.unlink()
+    async with open_api(project, RATCHET_CAPTURE="off") as api:
+        replies = [await api.get(f"/api/v1/{path}") for path in ("runs", "events", "spend")]
+    assert list(map(outcome, replies)) == ["503 unavailable", "503 unavailable", 200]
+    assert "pii.key is missing" in replies[0].text
+    assert "pii.key is missing" in await asyncio.to_thread(refused, project, "serve", **PUBLIC)
 
 
 async def test_work_that_fails_is_reported_and_started_again(monkeypatch):

@@ -1,10 +1,9 @@
 """Reads the fields of a request's body."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import TypeVar
 
-from ratchet.config.errors import did_you_mean
-from ratchet.wire.errors import ApiError, bad_request
+from ratchet.wire.errors import bad_request
 from ratchet.wire.jsonio import Json
 
 T = TypeVar("T", bound=str)
@@ -31,11 +30,3 @@ def model_of(body: Json, name: str) -> str | None:
     if model is not None and type(model) is not str:
         raise bad_request(name, "a candidate's model, or null for a draw")
     return model or None
-
-
-def refuse_others(body: Json, known: Collection[str]) -> None:
-    """A misspelt field would otherwise start, and pay for, a battle that nobody asked for."""
-    for name in body:
-        if name not in known:
-            hint = did_you_mean(name[:80], known) or f" The fields are {', '.join(known)}."
-            raise ApiError(400, "invalid_request", f"There is no field {name[:80]!r}.{hint}")

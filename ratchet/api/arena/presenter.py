@@ -2,20 +2,22 @@
 
 import asyncio
 import io
-from collections.abc import AsyncIterator
 
 from starlette.responses import Response, StreamingResponse
 
-from ratchet.api.arena.fields import MAX_PROMPT, model_of, one_of, prompt_of, refuse_others
+from ratchet.api.arena.fields import MAX_PROMPT, model_of, one_of, prompt_of
 from ratchet.api.arena.reach import reach_warning
 from ratchet.api.pages.render import render
-from ratchet.api.replies import bad_cursor, json_body, json_reply, page_reply, paging, query, whole_number
+from ratchet.api.replies import json_body, json_reply, page_reply, paging, query, require_keys, whole_number
 from ratchet.api.route import Visit
+from ratchet.api.site import site_of
+from ratchet.api.streams import Frames, frame
 from ratchet.arena.battle.battle import CHOICES, THINKING, Battle
 from ratchet.arena.battle.polls import Poll, no_such_poll
 from ratchet.arena.battle.views import battle_json, export_json, summary_json
 from ratchet.config.errors import UserError
 from ratchet.config.text import iso_time
+from ratchet.store.page import BadCursor
 from ratchet.wire.errors import bad_request
 from ratchet.wire.jsonio import Json, dumps
 
@@ -31,8 +33,7 @@ async def arena_page(visit: Visit) -> Response:
 
 
 async def start_battle(visit: Visit) -> Response:
-    body = json_body(visit)
-    refuse_others(body, ("prompt", "model_a", "model_b", "thinking"))
+    body = require_keys(json_body(visit), "prompt", "model_a", "model_b", "thinking")
     prompt, thinking = prompt_of(body), one_of(body, "thinking", THINKING, "off")
     a, b = model_of(body, "model_a"), model_of(body, "model_b")
     battle = await (await visit.backend.battles()).start(prompt, a, b, thinking)
@@ -43,7 +44,7 @@ async def list_battles(visit: Visit) -> Response:
     cursor, limit = paging(visit)
     before = whole_number(cursor) if cursor else None
     if cursor and not before:
-        raise bad_cursor()
+        raise BadCursor
     return page_reply(await (await visit.backend.battles()).newest(before, limit), summary_json)
 
 
@@ -55,14 +56,14 @@ async def battle_events(visit: Visit) -> Response:
     battles = await visit.backend.battles()
     await battles.get(_id(visit))
 
-    async def frames() -> AsyncIterator[bytes]:
+    async def frames() -> Frames:
         async for change in battles.watch(_id(visit)):
             if isinstance(change, Battle):
-                yield b"event: battle\ndata: %b\n\n" % dumps(await _with_poll(visit, change))
+                yield frame("battle", await _with_poll(visit, change))
             else:
-                yield b"event: delta\ndata: %b\n\n" % dumps(change)
+                yield frame("delta", change)
 
-    return StreamingResponse(frames(), media_type="text/event-stream", headers={"x-accel-buffering": "no"})
+    return await site_of(visit).streams.open(visit.client, frames())
 
 
 async def vote_by_hand(visit: Visit) -> Response:

@@ -3,10 +3,10 @@
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from ratchet.api.replies import bad_cursor, not_found, paging
+from ratchet.api.replies import not_found, paging
 from ratchet.api.route import Visit
 from ratchet.control.desk import Desk
-from ratchet.store.page import Page
+from ratchet.store.page import BadCursor, Page
 from ratchet.wire.errors import ApiError
 
 T = TypeVar("T")
@@ -19,7 +19,7 @@ async def page_across(visit: Visit, read: Callable[[Desk, str | None, int], Awai
     cursor, limit = paging(visit)
     start, inner = (cursor[0], cursor[1:] or None) if cursor else (_SESSION, None)
     if start not in (_SESSION, _OPERATOR):
-        raise bad_cursor()
+        raise BadCursor
     items: list[T] = []
     if start == _SESSION:
         if own := await visit.own_desk():

@@ -34,7 +34,7 @@ async def _start(visit: Visit) -> Response:
     return json_reply(edit_json(edit), 202)
 
 
-_EDIT = obj({"name": TEXT, "description": TEXT, "diff": TEXT})
+_EDIT = obj({"name": TEXT, "summary": TEXT, "diff": TEXT})
 _SCENARIO = obj({"name": TEXT, "title": TEXT, "summary": TEXT, "showcase": TEXT, "edits": array(_EDIT)})
 
 ROUTES = [

@@ -17,8 +17,10 @@ from ratchet.wire.jsonio import Json
 
 
 def judged_json(judged: Judged) -> Json:
-    edit = judged.edit
-    return verdict_json(judged.verdict) | {
+    edit, shown = judged.edit, verdict_json(judged.verdict)
+    return shown | {
+        # That advice is for `ratchet check`. An edit has its `why`, and the actions.
+        "next": None if edit else shown["next"],
         "edit": edit_json(edit) if edit else None,
         "actions": judged.actions,
         "recorded": bool(edit and edit.recorded),

@@ -8,7 +8,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 from typing import NamedTuple
 
-import httpx
 import structlog
 
 from ratchet.config.errors import UserError
@@ -43,7 +42,7 @@ class Sources(NamedTuple):
     desk: Callable[[], Awaitable[Desk]] | None
 
 
-async def repeat(what: str, step: Callable[[], Awaitable[None]], every_s: float) -> None:
+async def _repeat(what: str, step: Callable[[], Awaitable[None]], every_s: float) -> None:
     """For ever. A run of failures is logged once."""
     failures = 0
     while True:
@@ -82,9 +81,7 @@ async def _masker(sources: Sources) -> Callable[[str], str]:
         return Vault(secrets.token_bytes(32), sources.config.secret_values).mask
 
 
-async def notify(
-    sources: Sources, to: Destination, started: float, transport: httpx.AsyncBaseTransport | None
-) -> None:
+async def notify(sources: Sources, to: Destination, started: float) -> None:
     folder = sources.config.settings.ratchet_data_dir
     async with contextlib.AsyncExitStack() as stack:
         await stack.enter_async_context(_sole_notifier(folder))
@@ -93,7 +90,7 @@ async def notify(
         if (since := await outbox.mark(_SINCE)) is None:
             await outbox.add([], {_SINCE: (since := started)}, started)
         ledger, mask = await sources.ledger(), await _masker(sources)
-        client = await stack.enter_async_context(await asyncio.to_thread(open_client, to, transport))
+        client = await stack.enter_async_context(await asyncio.to_thread(open_client, to))
         sender, verdicts = Sender(outbox, to, client, ledger.clock), VerdictWatch(outbox, since)
         await sender.start()
 
@@ -105,7 +102,9 @@ async def notify(
                 await look_for_held(outbox, sources.desk, ledger.clock(), ledger.caps.zone, mask)
 
         async with asyncio.TaskGroup() as loops:
-            loops.create_task(repeat("watching verdicts", look_for_verdicts, QUICK_S))
-            loops.create_task(repeat("watching spend", MoneyWatch(outbox, ledger, since, mask).look, MONEY_S))
-            loops.create_task(repeat("the digest of held edits", look_at_edits, DIGEST_S))
-            loops.create_task(repeat("sending notifications", sender.send_due, QUICK_S))
+            loops.create_task(_repeat("watching verdicts", look_for_verdicts, QUICK_S))
+            loops.create_task(
+                _repeat("watching spend", MoneyWatch(outbox, ledger, since, mask).look, MONEY_S)
+            )
+            loops.create_task(_repeat("the digest of held edits", look_at_edits, DIGEST_S))
+            loops.create_task(_repeat("sending notifications", sender.send_due, QUICK_S))

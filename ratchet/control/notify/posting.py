@@ -29,7 +29,7 @@ class Failure(NamedTuple):
     is_this_message: bool = False
 
 
-def open_client(to: Destination, transport: httpx.AsyncBaseTransport | None) -> httpx.AsyncClient:
+def open_client(to: Destination, transport: httpx.AsyncBaseTransport | None = None) -> httpx.AsyncClient:
     """Slow, since it loads certificates."""
     return httpx.AsyncClient(
         transport=transport,

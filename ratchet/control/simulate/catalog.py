@@ -91,7 +91,7 @@ class Catalog:
 
 def _edit_json(choice: Choice) -> Json:
     diff = Proposal(choice.shipped.skills, choice.edited).diff_text
-    return {"name": choice.edit.name, "description": choice.edit.summary, "diff": diff}
+    return {"name": choice.edit.name, "summary": choice.edit.summary, "diff": diff}
 
 
 def _pick(known: Mapping[str, T], name: str, what: str) -> T:

@@ -4,14 +4,13 @@ import asyncio
 from collections.abc import Collection, Mapping
 from typing import Protocol, TypeVar
 
-from ratchet.config.errors import UserError
 from ratchet.control.desk import Judged
 from ratchet.control.edit import Action, Actor, Edit, EditState
 from ratchet.control.simulate.judging import Judging, Trial
 from ratchet.control.simulate.session import Attempt, Kept, Session
 from ratchet.control.simulate.shelf import unpack
 from ratchet.gate.pair import Pair
-from ratchet.store.page import Page
+from ratchet.store.page import BadCursor, Page
 from ratchet.wire.errors import ApiError
 
 T = TypeVar("T")
@@ -103,7 +102,7 @@ def _not_found(what: str) -> ApiError:
 def _page(by_id: Mapping[str, T], prefix: str, cursor: str | None, limit: int) -> Page[T]:
     """Ids sort by time, so the last one shown is a cursor that outlives its item."""
     if cursor is not None and not cursor.startswith(prefix):
-        raise UserError("That cursor is not from this list. Pass a page's next_cursor, or leave it out.")
+        raise BadCursor
     ids = sorted((name for name in by_id if cursor is None or name < cursor), reverse=True)
     shown = ids[:limit]
     return Page([by_id[name] for name in shown], shown[-1] if shown and len(ids) > limit else None)

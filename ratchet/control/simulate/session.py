@@ -47,8 +47,6 @@ class Kept(NamedTuple):
 @dataclass
 class Session:
     name: str
-    # Whose limits a replay counts against.
-    client: str
     last_active: float
     # Each oldest first.
     attempts: dict[str, Attempt] = field(default_factory=dict)

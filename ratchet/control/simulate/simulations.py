@@ -44,7 +44,7 @@ class Simulations:
         self._timer: asyncio.TimerHandle | None = None
 
     def scenarios(self) -> list[Json]:
-        """Each has name, title, summary, showcase (an edit's name) and edits[].{name,description,diff}."""
+        """Each has name, title, summary, showcase (an edit's name) and edits[].{name,summary,diff}."""
         try:
             return self._catalog.listing
         except UserError as error:
@@ -58,7 +58,7 @@ class Simulations:
             raise ApiError(404, "not_found", "This host has no scenarios.")
         choice = self._catalog.choose(scenario, edit)
         self._revert_due()
-        own = self._sessions.get(session) or Session(session, client, self._clock())
+        own = self._sessions.get(session) or Session(session, self._clock())
         blank = Edit(
             id=name_of("edit", self._ids.next()),
             at=int(self._clock() * 1000),
@@ -74,11 +74,11 @@ class Simulations:
         )
         return self._queue(own, client, choice, blank, "api")
 
-    def desk_of(self, session: str | None, client: str | None = None) -> Desk | None:
-        """A replay counts against `client`, or else against the one that started the latest run."""
+    def desk_of(self, session: str, client: str) -> Desk | None:
+        """A replay counts against the limits of `client`."""
         self._revert_due()
-        own = self._sessions.get(session or "")
-        return SessionDesk(own, client or own.client, self) if own else None
+        own = self._sessions.get(session)
+        return SessionDesk(own, client, self) if own else None
 
     def check_again(self, session: Session, client: str, attempt: Attempt, by: Actor) -> Edit:
         if self._sessions.get(session.name) is not session:
@@ -107,9 +107,9 @@ class Simulations:
         self._line.require_place(client)
         if session.is_busy:
             raise busy("Your session already has a simulation running or queued. Wait for its verdict.")
-        self._sessions[session.name], session.client, session.last_active = session, client, self._clock()
+        self._sessions[session.name], session.last_active = session, self._clock()
         attempt = session.propose(choice, edit, by, afresh=self.judging.is_replayed)
-        self._say_of(session, "started", edit_id=edit.id, scenario=edit.scenario)
+        self._say_of(session, "started")
         self._line.join(client, partial(self._begin, session, client, attempt))
         self.touch(session)
         return attempt.edit
@@ -123,7 +123,7 @@ class Simulations:
     async def _run(self, session: Session, client: str, attempt: Attempt) -> None:
         def on_progress(played: int, asked: int) -> None:
             attempt.edit = replace(attempt.edit, replays_played=played, replays_asked=asked)
-            counts = {"id": attempt.edit.id, "played": played, "asked": asked}
+            counts = {"id": attempt.edit.id, "replays_played": played, "replays_asked": asked}
             self._announcer.say(session.name, "progress", counts)
 
         try:
@@ -159,5 +159,5 @@ class Simulations:
             wait_s = idle[-1].last_active + self._reset_s - now
             self._timer = asyncio.get_running_loop().call_later(wait_s, self._revert_due)
 
-    def _say_of(self, session: Session, state: str, **more: str | None) -> None:
-        self._announcer.say(session.name, "simulation", {"state": state, **more})
+    def _say_of(self, session: Session, state: str) -> None:
+        self._announcer.say(session.name, "simulation", {"state": state})

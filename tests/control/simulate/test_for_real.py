@@ -41,7 +41,7 @@ async def test_a_visitor_is_blocked_reblesses_and_passes_on_the_hosts_provider(p
     async with project.services() as services:
         simulations = await open_simulations(services)
         edit = await simulations.start("a", "ip", "refund-desk", None)
-        desk = simulations.desk_of("a")
+        desk = simulations.desk_of("a", "a")
         judged = await desk.verdict((await ended(desk, edit)).verdict_id)
         verdict, broken = judged.verdict, judged.verdict.goldens[0]
         assert (judged.edit.state, verdict.simulated) == ("rejected", False)
@@ -63,7 +63,7 @@ async def test_a_visitor_is_blocked_reblesses_and_passes_on_the_hosts_provider(p
     assert (stored["recorded"], stored["simulated"], stored["summary"]) == (True, False, verdict.summary)
     arguments = "simulate", "refund-desk", "--edit", "reword"
     offline = await asyncio.to_thread(ratchet_json, project, *arguments, **replayed)
-    assert (offline["edit"], offline["decision"], offline["simulated"]) == ("reword", "PASS", True)
+    assert (offline["edit_name"], offline["decision"], offline["simulated"]) == ("reword", "PASS", True)
     assert not upstream.requests
 
     async with project.services(RATCHET_PURPOSE_USD_CAPS='{"simulate": 0}') as services:
@@ -71,7 +71,7 @@ async def test_a_visitor_is_blocked_reblesses_and_passes_on_the_hosts_provider(p
         # The one has its goldens already, and is stopped only at its replays.
         for scenario, decision in (("refund-desk", "WARN"), ("it-helpdesk", None)):
             edit = await simulations.start("a", "ip", scenario, None)
-            held = await ended(simulations.desk_of("a"), edit)
+            held = await ended(simulations.desk_of("a", "a"), edit)
             assert (held.state, held.decision) == ("held", decision)
             assert "Spending cap reached" in held.why
     assert not upstream.requests

@@ -45,7 +45,7 @@ class Host:
         return CheckResult(Checked(verdict, "", {}), verdict)
 
     def desk(self, name="a"):
-        return self.simulations.desk_of(name)
+        return self.simulations.desk_of(name, f"ip-{name}")
 
     async def start(self, name="a", edit=None, client=None):
         return await self.simulations.start(name, client or f"ip-{name}", SCENARIO, edit)
