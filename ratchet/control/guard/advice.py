@@ -17,5 +17,5 @@ def advice_on(edit: Edit, verdict: Verdict | None = None) -> str | None:
     if edit.state != "held":
         return None
     if edit.waiting_for_money:
-        return "Its check goes on by itself once the cap resets or is raised."
+        return "It goes on by itself once the cap resets or is raised."
     return f"{replay} checks it again, {approve} applies it as it is, and {rollback} drops it."

@@ -5,23 +5,25 @@ from msgspec.structs import replace
 from ratchet.control.edit import Edit
 from ratchet.control.guard.records import Record
 from ratchet.gate.history import save_verdict
-from ratchet.gate.verdict import Doubt, Verdict
+from ratchet.gate.verdict import Cause, Doubt, Verdict
 from ratchet.traces.ids import Ids, name_of
 from ratchet.traces.store import Traces
 
 _IDS = Ids()
 
 
-def _bare(edit: Edit, summary: str) -> Verdict:
+def _bare(traces: Traces, edit: Edit, summary: str, cause: Cause) -> Verdict:
+    decision, summary = edit.decision or "WARN", traces.vault.mask(summary)
     return Verdict(
         id=edit.verdict_id or name_of("verdict", _IDS.next()),
         at=edit.steps[-1].at,
-        decision=edit.decision or "WARN",
+        decision=decision,
         summary=summary,
         simulated=edit.simulated,
         base=edit.base[:10],
         skills=edit.skills,
-        diff=edit.diff,
+        diff=traces.vault.mask(edit.diff),
+        doubts=(Doubt(cause, summary),) if decision == "WARN" else (),
     )
 
 
@@ -29,13 +31,11 @@ async def with_verdict(traces: Traces, record: Record) -> Record:
     """An edit that comes to rest with no check through gets a WARN that says why."""
     if record.edit.state not in ("held", "observed") or record.edit.verdict_id:
         return record
-    why, diff = traces.vault.mask(record.edit.why), traces.vault.mask(record.edit.diff)
-    doubt = Doubt("crash" if record.failures else "unreplayable", why)
-    verdict = replace(_bare(record.edit, why), diff=diff, doubts=(doubt,))
+    verdict = _bare(traces, record.edit, record.edit.why, "crash" if record.failures else "unreplayable")
     await save_verdict(traces, None, verdict, edit_id=record.edit.id)
     return replace(record, edit=replace(record.edit, verdict_id=verdict.id, decision=verdict.decision))
 
 
 def purged_verdict(traces: Traces, edit: Edit) -> Verdict:
     """What the edit's record still knows of it."""
-    return replace(_bare(edit, "Its evidence was purged."), diff=traces.vault.mask(edit.diff))
+    return _bare(traces, edit, "Its evidence was purged.", "no_evidence")

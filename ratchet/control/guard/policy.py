@@ -30,13 +30,13 @@ def rule(verdict: Verdict, policy: GuardEntry, record: Record) -> Ruling:
         return Ruling("merged", said)
     if may_merge and is_uncovered and is_clean and policy.uncovered == "admit":
         return Ruling("merged", f"Admitted unchecked, as [guard] uncovered says. {said}", unchecked=True)
-    if verdict.held_by_cap:
-        said = (
-            f"A spending cap stopped its check. {next(d.message for d in verdict.doubts if d.cause == 'cap')}"
-        )
     state: EditState = "observed" if record.applied else "rejected" if verdict.decision == "BLOCK" else "held"
     advice = advice_on(replace(record.edit, state=state, waiting_for_money=verdict.held_by_cap), verdict)
-    return Ruling(state, f"{said} {advice}", waiting_for_money=verdict.held_by_cap)
+    if not verdict.held_by_cap:
+        return Ruling(state, f"{said} {advice}")
+    # Last, since it ends with the command that raises the cap.
+    refusal = next(doubt.message for doubt in verdict.doubts if doubt.cause == "cap")
+    return Ruling(state, f"A spending cap stopped its check. {advice} {refusal}", waiting_for_money=True)
 
 
 def actions_for(record: Record, *, can_rebless: bool) -> tuple[Action, ...]:

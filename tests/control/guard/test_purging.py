@@ -16,6 +16,8 @@ async def test_an_edit_whose_verdict_was_purged_can_still_be_decided(guarded, pr
     assert f"Its WARN verdict was purged. `ratchet replay {held.id}`" in shown
     judged = await guarded.desk.verdict(held.verdict_id)
     assert (judged.verdict.decision, judged.actions) == ("WARN", ("approve", "rollback", "replay"))
+    # Pages and reports show the first doubt of every WARN.
+    assert judged.verdict.doubts
     assert (await guarded.desk.act("approve", held.verdict_id, "api")).edit.state == "merged"
     assert "ODD" in guarded.text()
     await guarded.desk.replay(rejected.id, "api")
