@@ -1,3 +1,4 @@
+import fcntl
 import gc
 import os
 import signal
@@ -62,7 +63,14 @@ def browser():
 def built_image(tmp_path_factory):
     from tests.support.runners_image import build_image
 
-    build_image(tmp_path_factory.mktemp("image"))
+    # Once for the whole run, whose folder is the parent of each xdist worker's.
+    mine = tmp_path_factory.getbasetemp()
+    run = mine.parent if "PYTEST_XDIST_WORKER" in os.environ else mine
+    with (run / "image.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (run / "image.built").exists():
+            build_image(tmp_path_factory.mktemp("image"))
+            (run / "image.built").touch()
 
 
 def pytest_configure():
