@@ -120,6 +120,8 @@ async def test_no_piece_of_a_phone_or_card_is_exported_or_reported(shop, number)
             {"role": "tool", "tool_call_id": "c1", "content": result},
         ]
     shop.upstream.model = texting
+    # Under a random key, a stand-in would now and then share a piece by chance.
+    shop.project.write("var/pii.key", "A" * 43 + "=").chmod(0o600)
     await shop.bless({"g": [*messages, texting({"messages": messages})]})
     path = await export(shop)
     shop.edit("Look up", "Ignore")
