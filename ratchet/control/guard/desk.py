@@ -55,17 +55,11 @@ class OperatorDesk:
         verdict = stored.verdict
         changed = {g.id for g in verdict.goldens if g.outcome in ("regressed", "drift", "improved")}
         if not stored.edit_id:
-            is_open = changed and not verdict.model and changed - await self._saved_since(verdict.at)
-            return Judged(verdict, None, ("rebless",) if is_open else ())
+            return Judged(verdict, None, ("rebless",) if changed and not verdict.model else ())
         if not (record := await self.records.get(stored.edit_id)):
             return Judged(verdict)
         offered = actions_for(record, can_rebless=bool(changed.difference(record.reblessed or ())))
         return Judged(verdict, record.edit, offered if record.edit.verdict_id == verdict.id else ())
-
-    async def _saved_since(self, at: int) -> set[str]:
-        """Goldens that are no longer the ones which a verdict of that time judged."""
-        query = "SELECT id FROM goldens WHERE at > ?"
-        return await self.records.traces.read(lambda db: {row[0] for row in db.execute(query, (at,))})
 
     async def pair(self, verdict_id: str, golden_id: str) -> Pair | None:
         return await load_pair(self.records.traces, verdict_id, golden_id)
