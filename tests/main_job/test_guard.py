@@ -59,7 +59,7 @@ def skills(project, upstream, shop):
     project.git("rm", "-rq", "--cached", "skills")
     project.write(".gitignore", "var/\n.env\n*.log\nskills/\n")
     project.use(upstream, "\n[guard]\nquiet_s = 0.3\n")
-    project.env |= {"RATCHET_SKILLS_REPO": "skills", "RATCHET_JUDGES": "off"}
+    project.env |= {"RATCHET_SKILLS_REPO": "skills", "RATCHET_JUDGES": "off", "GIT_TEST_FSYNC": "0"}
     return project.root / "skills"
 
 

@@ -129,13 +129,17 @@ class Guarded:
 
 
 @contextlib.asynccontextmanager
-async def guarding(project, toml="", folder="var/skills", files=SKILLS):
+async def guarding(project, toml="", folder="var/skills", files=SKILLS, is_opted_in=False):
     project.write("ratchet.toml", toml)
     write(project.root / folder, files)
     async with project.services() as services:
-        await opt_in(services)
+        if not is_opted_in:
+            await opt_in(services)
         guarded = Guarded(services, project.root / folder)
         await guarded.start()
+        if is_opted_in:
+            guarded.git("update-index", "--refresh")
+            await guarded.watcher._look(may_take=False)
         try:
             yield guarded
         finally:

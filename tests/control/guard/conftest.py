@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from ratchet.daemon.checking_job import run_job
@@ -5,9 +7,26 @@ from ratchet.gate.check import Silent
 from tests.support.guarded import guarding
 
 
+@pytest.fixture(autouse=True)
+def quick_git(monkeypatch):
+    """No test here cuts the power."""
+    monkeypatch.setenv("GIT_TEST_FSYNC", "0")
+
+
+@pytest.fixture(scope="session")
+def first_opt_in(tmp_path_factory):
+    return tmp_path_factory.mktemp("guard") / "git"
+
+
 @pytest.fixture
-async def guarded(project):
-    async with guarding(project) as made:
+async def guarded(project, first_opt_in):
+    """Each test gets a copy of the repository that the first one made."""
+    git_folder = project.root / "var/skills/.git"
+    if is_made := first_opt_in.exists():
+        shutil.copytree(first_opt_in, git_folder)
+    async with guarding(project, is_opted_in=is_made) as made:
+        if not is_made:
+            shutil.copytree(git_folder, first_opt_in, ignore=shutil.ignore_patterns("*.sample"))
         yield made
 
 
