@@ -14,7 +14,7 @@ from ratchet.gate.case import Proposal
 from ratchet.gate.check import Progress, check
 from ratchet.gate.history import latest_verdict, save_verdict
 from ratchet.gate.outward import masked
-from ratchet.gate.rebless import succeed
+from ratchet.gate.rebless import still_as_checked, succeed
 from ratchet.gate.verdict import Checked, Verdict
 from ratchet.gate.workbench import Workbench
 from ratchet.ledger.entries import Envelope
@@ -102,17 +102,13 @@ async def rebless_checked(
     finder = SkillFinder([candidate, *(version for version in on_disk.versions if version != candidate)])
     library = Library(services.config, await services.traces())
     goldens, public = await library.choose(ids), finder.public_values()
-    # A remote runner replayed the golden with its stand-ins, and its successor has them too.
-    digests = {successor.golden_digest for successor in checked.successors.values()}
-    goldens = [g if g.digest in digests else library.masked(g, public) for g in goldens]
-    offered = {
-        g.id: s for g in goldens if (s := checked.successors.get(g.id)) and s.golden_digest == g.digest
-    }
+    replaceable = still_as_checked(checked, goldens, library, public)
+    offered = {golden.id: checked.successors[golden.id] for golden in replaceable}
     if lacking := [golden.id for golden in goldens if ids and golden.id not in offered]:
         raise UserError(
             f"The last check has no changed replay of {lacking[0]} to accept. Run `ratchet check`."
         )
-    accepted = [g for g in goldens if g.id in offered and (ids or offered[g.id].established)]
+    accepted = [golden for golden in replaceable if ids or offered[golden.id].established]
     doubtful = [golden_id for golden_id, successor in offered.items() if not (ids or successor.established)]
     if not accepted and not doubtful:
         raise UserError("The last check found no change that is still to accept. Run `ratchet check`.")

@@ -1,6 +1,6 @@
 """Accepts an intended change: the replay becomes the golden."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
@@ -11,9 +11,22 @@ from ratchet.config.load import Config
 from ratchet.gate.bless import SkillFinder, make_golden, with_criteria
 from ratchet.gate.kept_edits import with_edits_of
 from ratchet.gate.moved_writes import put_off_writes, without_repeats
-from ratchet.gate.verdict import Successor
+from ratchet.gate.verdict import Checked, Successor
 from ratchet.traces.golden import Golden
+from ratchet.traces.golden_library import Library
 from ratchet.wire.conversation import Conversation, Message, said
+
+
+def still_as_checked(
+    checked: Checked, goldens: Sequence[Golden], library: Library, public: Collection[str]
+) -> list[Golden]:
+    """Those that have a successor, and have not changed since it was made."""
+    digests = {golden_id: successor.golden_digest for golden_id, successor in checked.successors.items()}
+    # A remote runner replayed the golden with its stand-ins, and its successor has them too.
+    replayed = [
+        g if g.digest == digests[g.id] else library.masked(g, public) for g in goldens if g.id in digests
+    ]
+    return [golden for golden in replayed if golden.digest == digests[golden.id]]
 
 
 def succeed(config: Config, finder: SkillFinder, old: Golden, successor: Successor) -> Golden:

@@ -14,7 +14,8 @@ from ratchet.control.views.golden_outcomes import Latest, latest_outcomes
 from ratchet.control.views.memory import kept
 from ratchet.control.views.skill_versions import skill_finder, stamp_of
 from ratchet.gate.bless import SkillFinder
-from ratchet.gate.rebless import unanswered_calls
+from ratchet.gate.history import load_checked
+from ratchet.gate.rebless import still_as_checked, unanswered_calls
 from ratchet.gate.verdict import Outcome
 from ratchet.store.keyset import cursor_at, key_in
 from ratchet.store.missing import NotFound as NotFound
@@ -138,6 +139,17 @@ async def golden_detail(config: Config, traces: Traces, golden_id: str) -> Golde
         if row.id == golden_id:
             return row
     raise NotFound(f"There is no golden {golden_id[:200]!r}. See `ratchet goldens list` for the ids.")
+
+
+async def have_moved_on(config: Config, traces: Traces, verdict_id: str) -> bool:
+    """Whether every golden that the verdict could replace has since been re-blessed, edited or removed."""
+    checked, library = await load_checked(traces, verdict_id), Library(config, traces)
+    if not (checked and checked.successors):
+        return False
+    goldens = await library.goldens()
+    return not await asyncio.to_thread(
+        lambda: still_as_checked(checked, goldens, library, SkillFinder.lenient(config).public_values())
+    )
 
 
 async def unbless(config: Config, traces: Traces, golden_id: str) -> Json:

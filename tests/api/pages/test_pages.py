@@ -189,7 +189,10 @@ async def test_a_pair_and_its_reblessed_golden_say_which_call_no_tool_answered(p
         assert f"<h1>{asked}</h1>" in pair.text
         assert "No result None was recorded" in words(pair) and "cassette_miss" not in pair.text
         assert "No real tool" not in words(await api.get("/goldens/g"))
+        assert "ratchet rebless Re-bless" in words(await api.get(f"/verdicts/{verdict}"))
         await api.post(f"/api/v1/verdicts/{verdict}/rebless")
+        page = words(await api.get(f"/verdicts/{verdict}"))
+        assert "its goldens have changed since" in page and "Re-bless" not in page
         assert "No real tool has answered its calls to issue_refund" in words(await api.get("/goldens/g"))
 
 
