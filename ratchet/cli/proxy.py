@@ -101,9 +101,14 @@ async def _summarise(services: Services, recording: Recording) -> None:
     if not runs:
         return note(f"ratchet: metered {total}, but no run could be stored.")
     note(f"ratchet: recorded {count_of(len(runs), 'run')}, {total}")
+    was_answered = bool(runs[_RUNS_SHOWN:])
     for run in reversed(runs[:_RUNS_SHOWN]):
+        conversation = (await load_run(traces, run.id)).conversation
+        was_answered |= any(message.role == "assistant" for message in conversation.messages)
         # With stand-ins, since stderr is often a log.
-        task = traces.vault.mask(task_of((await load_run(traces, run.id)).conversation)[:_TASK_READ])
+        task = traces.vault.mask(task_of(conversation)[:_TASK_READ])
         note(f"  {run.id}  {count_of(run.calls, 'call')}  {dollars(run.cost)}  {shortened(task, 60)}")
+    if not was_answered:
+        return note("No model answered, so there is nothing to bless. Next: ratchet doctor")
     choice = "--last" if len(runs) == 1 else recording.command_id
     return note(f"Next, if {'it' if len(runs) == 1 else 'they'} went well: ratchet bless {choice}")

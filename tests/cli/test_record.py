@@ -63,6 +63,13 @@ def test_the_summary_goes_to_stderr_and_the_status_is_the_childs(project, upstre
     assert "ratchet bless cmd-" in done.stderr
 
 
+def test_a_run_that_no_model_answered_is_not_offered_for_blessing(project, upstream):
+    project.use(upstream)
+    upstream.stop()
+    done = project.run("record", *python("\ntry: ask('Hi')\nexcept OSError: pass"))
+    assert "Next: ratchet doctor" in done.stderr and "ratchet bless" not in done.stderr
+
+
 def test_max_usd_stops_the_command_and_says_why(project, upstream):
     project.use(upstream)
     script = "\ntry:\n    while True: ask('Hi')\nexcept OSError as error: sys.exit(error.code // 10)"
