@@ -12,6 +12,14 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from tests.support.project import free_port, wait_until
 from tests.support.runners import Place, workers_below
 
+# Left to watch itself, an idle cluster keeps part of a core busy for the rest of the run.
+_QUIET = {
+    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+    "DASK_DISTRIBUTED__WORKER__MEMORY__MONITOR_INTERVAL": "10s",
+    "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "1s",
+    "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL": "10s",
+}
+
 
 def certificates(folder):
     """Writes ca.pem, and a cert.pem and key.pem that it vouches for. Returns them as settings."""
@@ -58,7 +66,7 @@ class Cluster(Place):
         ca, cert, key = (self.env[f"RATCHET_DASK_TLS_{name}"] for name in ("CA", "CERT", "KEY"))
         options = ["--tls-ca-file", ca, "--tls-cert", cert, "--tls-key", key]
         options += ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-        env = {"PATH": os.environ["PATH"], "TMPDIR": str(self.temp), "HOME": str(self.temp)}
+        env = {"PATH": os.environ["PATH"], "TMPDIR": str(self.temp), "HOME": str(self.temp)} | _QUIET
         env |= {f"DASK_DISTRIBUTED__{role}__HTTP__ROUTES": "[]" for role in ("SCHEDULER", "WORKER")}
         command = [sys.executable, "-m", f"distributed.cli.{program}", *arguments, *options]
         with self.log.open("a") as log:
