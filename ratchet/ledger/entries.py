@@ -24,7 +24,7 @@ class Envelope(Struct, frozen=True):
 
     id: str
     cap: int
-    # Completes "... would pass", as in "the --max-usd of this command".
+    # Completes "This call could exceed ...", as in "the --max-usd of this command".
     label: str
 
 

@@ -44,7 +44,7 @@ class Shortfall(Struct, frozen=True):
         if self.oversized and self.resets:
             resets += " Even then this call will not fit."
         smaller = " A lower output limit needs less." if self.settled < self.cap else ""
-        message = f"This call could pass {self.limit.label}. {figures} {resets}{smaller}{self._remedy()}"
+        message = f"This call could exceed {self.limit.label}. {figures} {resets}{smaller}{self._remedy()}"
         return ApiError(429, "budget_exceeded", message)
 
     def _remedy(self) -> str:

@@ -75,7 +75,7 @@ def test_max_usd_stops_the_command_and_says_why(project, upstream):
     script = "\ntry:\n    while True: ask('Hi')\nexcept OSError as error: sys.exit(error.code // 10)"
     done = project.run("record", "--max-usd", "0.002", *python(script), status=42, RATCHET_CAPTURE="off")
     assert 0 < upstream.bill <= 0.002
-    assert done.stderr.count("This call could pass") == 1
+    assert done.stderr.count("This call could exceed") == 1
     assert all(
         words in done.stderr for words in ("1 call got budget_exceeded", "--max-usd", "no run was stored")
     )
