@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from urllib.parse import parse_qsl, urlsplit
 
 HIDDEN = "[hidden]"
+# What an agent is given in place of a provider key.
+PLACEHOLDER_KEY = "ratchet-holds-the-real-key"
 # Replacing anything shorter would garble ordinary words, and no real key is so short.
 SHORTEST_SECRET = 8
 

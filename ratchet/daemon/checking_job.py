@@ -17,11 +17,11 @@ from ratchet.daemon.services import Services
 from ratchet.gate.bless import SkillFinder
 from ratchet.gate.case import Proposal
 from ratchet.gate.check import Progress, check
+from ratchet.gate.flaws import doubted
 from ratchet.gate.history import load_checked, save_verdict, verdict_of_attempt
 from ratchet.gate.journal import Journal
 from ratchet.gate.outward import masked
-from ratchet.gate.summary import summarise
-from ratchet.gate.verdict import Checked, Doubt, Verdict
+from ratchet.gate.verdict import Checked
 from ratchet.replay.sandbox.child import despite_cancelling
 from ratchet.skills.skillset import SkillSet
 from ratchet.wire.jsonio import canonical
@@ -55,19 +55,12 @@ async def run_job(services: Services, job: CheckJob, progress: Progress) -> Chec
     finally:
         if journal:
             await despite_cancelling(journal.flush())
-    checked = replace(checked, verdict=_doubted(checked.verdict, job.doubts))
+    checked = replace(checked, verdict=doubted(checked.verdict, job.doubts))
     outward = masked(traces, checked.verdict, public, goldens)
     ended = None if outward.held_by_cap else attempt
     saving = save_verdict(traces, checked if captures else None, outward, edit_id=job.edit_id, attempt=ended)
     await despite_cancelling(saving)
     return CheckResult(replace(checked, pairs={}), outward)
-
-
-def _doubted(verdict: Verdict, doubts: tuple[Doubt, ...]) -> Verdict:
-    verdict = replace(verdict, doubts=(*doubts, *verdict.doubts))
-    if not doubts or verdict.decision == "BLOCK":
-        return verdict
-    return replace(verdict, decision="WARN", summary=summarise("WARN", verdict.goldens, doubts, "skill"))
 
 
 def _attempt_of(job: CheckJob, proposal: Proposal) -> str | None:

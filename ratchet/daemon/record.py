@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ratchet.config.errors import UserError
 from ratchet.config.load import Config
-from ratchet.config.secrets import SHORTEST_SECRET
+from ratchet.config.secrets import PLACEHOLDER_KEY, SHORTEST_SECRET
 from ratchet.daemon.http_server import listen, serving
 from ratchet.daemon.serve import proxy_app
 from ratchet.daemon.services import Services
@@ -21,7 +21,6 @@ from ratchet.proxy.tally import Tally
 from ratchet.traces.ids import Ids, name_of
 
 # SDKs refuse to start with no key at all.
-PLACEHOLDER_KEY = "ratchet-holds-the-real-key"
 # A local server's "key" can be a plain word, which a path may hold too.
 _SHORTEST_EMBEDDED_KEY = 16
 # It buys no model call, and an agent's own search tool reads the same variable.

@@ -11,6 +11,7 @@ from ratchet.gate.case import Case, Proposal
 from ratchet.gate.controls import StoredControls
 from ratchet.gate.decide import decide, results_of
 from ratchet.gate.experiment import Experiment
+from ratchet.gate.flaws import doubted, load_doubts
 from ratchet.gate.journal import Journal, JournalledClient
 from ratchet.gate.model_costs import compare_costs
 from ratchet.gate.plan import Estimate, Plan, make_plan
@@ -69,11 +70,12 @@ async def check(
         skills=proposal.edit.skills,
         diff=proposal.diff_text,
     )
+    flaws = list(load_doubts(proposal.base, proposal.candidate))
     if not proposal.edited and not proposal.model:
         why = (
             f"No skill file differs from {base}." if proposal.edit.is_empty else "No model can see this edit."
         )
-        return Checked(replace(blank, summary=why), proposal.candidate.digest, {})
+        return Checked(doubted(replace(blank, summary=why), flaws), proposal.candidate.digest, {})
     plan = await make_plan(bench, proposal, goldens)
     judges = bench.judges(JournalledClient(bench.client, journal) if journal else None)
     journal = journal or Journal(bench)
@@ -84,7 +86,7 @@ async def check(
         bench, proposal, plan.ready, judges, dispatcher, progress, journal
     )
     results = results_of(proposal, plan, experiment, conclusion)
-    verdict = decide(blank, proposal, plan, experiment, conclusion, results, dispatcher)
+    verdict = doubted(decide(blank, proposal, plan, experiment, conclusion, results, dispatcher), flaws)
     if proposal.model:
         verdict = replace(
             verdict, model_costs=await compare_costs(plan.ready, experiment, dispatcher, progress.asked)

@@ -13,7 +13,7 @@ from ratchet.control.checker import Checker, CheckJob
 from ratchet.control.edit import EditState
 from ratchet.control.guard.advice import advice_on
 from ratchet.control.guard.core import Guard
-from ratchet.control.guard.flaws import Unreadable, load_doubts, run_bit_doubts
+from ratchet.control.guard.flaws import Unreadable, require_readable, run_bit_doubts
 from ratchet.control.guard.intake import follow_head, take_in
 from ratchet.control.guard.locks import git_busy, in_thread
 from ratchet.control.guard.merging import conflict_text, merge, on_approved
@@ -82,13 +82,14 @@ class Judge:
         repo, edit = self.guard.repo, record.edit
         versions = repo.version(edit.base), repo.version(edit.candidate)
         base, candidate = (skills_of(repo, self.guard.source, version) for version in versions)
+        require_readable(base, candidate)
         return CheckJob(
             base=dict(base.files),
             candidate=dict(candidate.files),
             base_label=edit.base[:10],
             edit_id=edit.id,
             resume_as=f"{edit.id}/{record.attempt}",
-            doubts=(*load_doubts(base, candidate), *run_bit_doubts(*versions)),
+            doubts=tuple(run_bit_doubts(*versions)),
         )
 
     async def check(self, record: Record) -> Verdict:

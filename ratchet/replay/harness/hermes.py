@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from ratchet.config.errors import UserError
+from ratchet.config.secrets import PLACEHOLDER_KEY
 from ratchet.replay.batch import Agent
 from ratchet.replay.harness.base import Rig, most_steps
-from ratchet.replay.harness.launch import PLACEHOLDER_KEY, Launch
+from ratchet.replay.harness.launch import Launch
 from ratchet.replay.sandbox.base import Limits, Task
 from ratchet.replay.sandbox.protocol import last_words
 from ratchet.replay.stage import Stage

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from ratchet.config.errors import UserError
+from ratchet.config.secrets import PLACEHOLDER_KEY
 from ratchet.replay.batch import Agent
 from ratchet.replay.sandbox.base import Endpoints, Limits, Outcome, Task
 from ratchet.skills.skillset import SkillSet
@@ -16,7 +17,6 @@ from ratchet.wire.conversation import Tool
 from ratchet.wire.jsonio import dumps
 
 # SDKs refuse to start with no key at all.
-PLACEHOLDER_KEY = "ratchet-holds-the-real-key"
 
 _OWN = ".ratchet"
 _STARTER = Path(__file__).with_name("start_agent.py")

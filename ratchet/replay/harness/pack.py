@@ -9,9 +9,10 @@ from pathlib import Path
 
 from ratchet.config.errors import UserError
 from ratchet.config.load import Config
+from ratchet.config.secrets import PLACEHOLDER_KEY
 from ratchet.replay.batch import Agent
 from ratchet.replay.harness.effects import matches
-from ratchet.replay.harness.launch import PLACEHOLDER_KEY, without_keys
+from ratchet.replay.harness.launch import without_keys
 from ratchet.replay.harness.program import locate
 from ratchet.skills.git import ignored_in
 from ratchet.skills.globs import split_pattern
