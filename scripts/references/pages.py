@@ -1,8 +1,7 @@
 from pathlib import Path
 
-from scripts.references.routes import routes_page
-
 from scripts.references.commands import commands_page
+from scripts.references.routes import routes_page
 from scripts.references.settings import settings_page
 
 FOLDER = Path(__file__).resolve().parents[2] / "docs" / "reference"
