@@ -10,6 +10,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from ratchet.config.errors import UserError
+from ratchet.daemon.one_write import OneWriteProtocol
 
 # How long calls in flight get to finish at shutdown. What is still open then is charged in full.
 GRACE_S = 60
@@ -64,7 +65,7 @@ def _worth_logging(record: logging.LogRecord) -> bool:
 async def serving(app: ASGIApp, listener: socket.socket, *, grace_s: int = GRACE_S) -> AsyncIterator[Server]:
     config = uvicorn.Config(
         app,
-        http="httptools",
+        http=OneWriteProtocol,
         ws="none",
         lifespan="off",
         interface="asgi3",
