@@ -113,7 +113,7 @@ def test_streams(name, rounds=400):
 @pytest.mark.parametrize("name", DIALECTS)
 def test_a_reply_too_deep_to_write_is_still_read(name):
     deep = []
-    for _ in range(5000):
+    for _ in range(200_000):
         deep = [deep]
     call = {"type": "function_call", "arguments": deep, "function": {"arguments": deep}}
     body = {
