@@ -146,6 +146,7 @@ def main(seconds: float) -> bool:
         print(*(f"{name}: {count:,}" for name, count in sorted(seen.items())), sep="\n")
         print(f"Bill ${upstream.bill}; ledger ${spend['today_usd']}, ${spend['estimated_usd']} estimated")
         print(f"Exit status {status}; {log.count('Traceback')} tracebacks in the log")
+        print(*(line for line in log.splitlines() if "Traceback" in line), sep="\n", end="")
         is_booked = Decimal(spend["today_usd"]) >= upstream.bill and not Decimal(spend["reserved_usd"])
         return held and is_booked and status == 0 and "Traceback" not in log
 
