@@ -39,7 +39,9 @@ async def _missed(db: Database, listener: Listener, given: str | None, newest: i
 async def _live(listener: Listener) -> AsyncIterator[bytes]:
     while True:
         try:
-            await asyncio.wait_for(listener.has_frames.wait(), KEEP_ALIVE_S)
+            # Python 3.11's wait_for drops a cancellation that comes with the result.
+            async with asyncio.timeout(KEEP_ALIVE_S):
+                await listener.has_frames.wait()
         except TimeoutError:
             yield b": keep-alive\n\n"
             continue
