@@ -106,6 +106,7 @@ async def test_a_job_ends_itself_without_its_check_and_any_machine_sweeps_it(neb
     await start_elsewhere(120)
     assert nebius.jobs and nebius.secrets
     await until(lambda: job.process.poll() is not None)
+    nebius.s3.put(f"ratchet/{job.name}/out/last-words", b"\n")
     await start_elsewhere(0.5)
     assert job.process.returncode == 0 and not nebius.leftovers()
 

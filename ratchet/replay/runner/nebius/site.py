@@ -69,7 +69,9 @@ class NebiusSite:
         names = await self._cloud.names()
         ages = await asyncio.to_thread(self._bucket.ages, ROOT)
         in_bucket = {key.partition("/")[0] for key in ages}
-        leased = {key.partition("/")[0] for key, age_s in ages.items() if age_s < 2 * self._silence_s}
+        # What a job writes says nothing of whether its check still lives.
+        from_checks = {key: age_s for key, age_s in ages.items() if "/out/" not in key}
+        leased = {key.partition("/")[0] for key, age_s in from_checks.items() if age_s < 2 * self._silence_s}
         orphans = []
         for name in filter(NAME.fullmatch, names | in_bucket):
             is_orphan = self._names.is_orphan(name)
