@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ratchet.cli.output import SIMULATED, AsJson, Status, note, print_json, say, table
+from ratchet.cli.output import SIMULATED, AsJson, Status, note, print_json, say, table, write_report
 from ratchet.cli.running import with_services
 from ratchet.config.errors import UserError
 from ratchet.config.money import dollars, usd_text
@@ -153,11 +153,7 @@ def report(
 
     scores = with_services(work)
     if markdown:
-        try:
-            markdown.parent.mkdir(parents=True, exist_ok=True)
-            markdown.write_text(as_markdown(scores), encoding="utf-8", errors="replace")
-        except OSError as error:
-            raise UserError(f"Cannot write {markdown}: {error.strerror}. Name another file.") from None
+        write_report(markdown, as_markdown(scores))
     return print_json(scores_json(scores)) if as_json else _print_scores(scores)
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ratchet.cli.arguments import MaxUsd, optional_usd
-from ratchet.cli.output import AsJson, Status, print_json, say
+from ratchet.cli.output import AsJson, Status, print_json, say, status_of, write_report
 from ratchet.cli.running import with_services
 from ratchet.config.errors import UserError
 from ratchet.config.text import count_of, shortened
@@ -62,8 +62,8 @@ def check(
 
     verdict = with_services(work)
     _report(verdict, as_json, junit, markdown, warn_fails=fail_on == "warn")
-    warn = Status.WARN if fail_on == "warn" else Status.FINE
-    raise typer.Exit({"PASS": Status.FINE, "WARN": warn, "BLOCK": Status.BLOCK}[verdict.decision])
+    status = status_of(verdict.decision)
+    raise typer.Exit(Status.FINE if status == Status.WARN and fail_on == "block" else status)
 
 
 def _require_writable(path: Path) -> None:
@@ -86,17 +86,9 @@ def _report(
     else:
         print_verdict(verdict)
     if junit:
-        _write(junit, render_junit(verdict, warn_fails=warn_fails))
+        write_report(junit, render_junit(verdict, warn_fails=warn_fails))
     if markdown:
-        _write(markdown, render_markdown(verdict))
-
-
-def _write(path: Path, text: str) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, encoding="utf-8", errors="replace")
-    except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror}. Name another file.") from None
+        write_report(markdown, render_markdown(verdict))
 
 
 @app.command()

@@ -11,7 +11,7 @@ import typer
 
 from ratchet.cli.output import SIMULATED, Status, note, print_json, say, table
 from ratchet.cli.running import with_services
-from ratchet.cli.verdict_text import print_verdict
+from ratchet.cli.verdict_text import print_changed_lines, print_verdict
 from ratchet.config.errors import UserError
 from ratchet.config.load import load_config
 from ratchet.config.logs import configure_logs
@@ -44,9 +44,9 @@ class _Demo:
         """None of the user's settings or keys apply here."""
         return with_services(work, load_config(self._root, variables))
 
-    def tell(self, text: str, *, heading: bool = False, colour: str | None = None) -> None:
+    def tell(self, text: str, *, heading: bool = False) -> None:
         if not self._quiet:
-            say(f"\n{text}" if heading else text, bold=heading, colour=colour)
+            say(f"\n{text}" if heading else text, bold=heading)
 
     def record(self) -> tuple[int, int]:
         async def work(services: Services) -> tuple[int, int]:
@@ -100,10 +100,8 @@ class _Demo:
         return self._show(verdict)
 
     def _show(self, verdict: Verdict) -> Verdict:
-        for line in verdict.diff.splitlines():
-            if line.startswith(("+", "-")) and not line.startswith(("+++", "---")):
-                self.tell(line, colour="green" if line[0] == "+" else "red")
         if not self._quiet:
+            print_changed_lines(verdict)
             say()
             print_verdict(verdict, with_next=False)
         return verdict

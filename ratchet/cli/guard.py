@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ratchet.cli.output import SIMULATED, AsJson, Status, local_time, note, print_json, say, table
+from ratchet.cli.output import SIMULATED, AsJson, Status, local_time, note, print_json, say, status_of, table
 from ratchet.cli.running import with_services
 from ratchet.config.text import shortened
 
@@ -70,8 +70,7 @@ def rollback(given: Chosen = None, as_json: AsJson = False) -> None:
 @app.command()
 def replay(given: Chosen = None, as_json: AsJson = False) -> None:
     """Check a guarded edit again, act on the verdict, and exit by it."""
-    edit = _act("replay", given, as_json)
-    raise typer.Exit({"PASS": Status.FINE, "BLOCK": Status.BLOCK}.get(edit.decision or "", Status.WARN))
+    raise typer.Exit(status_of(_act("replay", given, as_json).decision))
 
 
 def _act(action: Action, given: str | None, as_json: bool) -> Edit:

@@ -6,9 +6,12 @@ import sys
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from enum import IntEnum
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+from ratchet.config.errors import UserError
 
 AsJson = Annotated[bool, typer.Option("--json", help="Write only JSON to stdout.")]
 SIMULATED = "[simulated]"
@@ -22,6 +25,10 @@ class Status(IntEnum):
     USER_ERROR = 2
     WARN = 3
     FAILURE = 4
+
+
+def status_of(decision: str | None) -> Status:
+    return {"PASS": Status.FINE, "BLOCK": Status.BLOCK}.get(decision or "", Status.WARN)
 
 
 def _inert(text: str) -> str:
@@ -40,6 +47,14 @@ def note(text: str) -> None:
 
 def print_json(value: Any) -> None:
     typer.echo(json.dumps(value, indent=2))
+
+
+def write_report(path: Path, text: str) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8", errors="replace")
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}. Name another file.") from None
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

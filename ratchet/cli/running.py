@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, TypeVar
 
 from ratchet.cli.output import note
-from ratchet.config.errors import UserError
 
 if TYPE_CHECKING:
     from ratchet.config.load import Config
@@ -29,21 +28,15 @@ def configured() -> Config:
 def with_services(work: Callable[[Services], Awaitable[T]], config: Config | None = None) -> T:
     import uvloop
 
-    from ratchet.daemon.services import Services
-    from ratchet.store.database import StoreError
-    from ratchet.wire.errors import ApiError
+    from ratchet.daemon.services import Services, as_user_errors
 
     async def run(config: Config) -> T:
         services = Services(config)
         try:
-            return await work(services)
-        except ApiError as error:
-            raise UserError(error.message) from None
-        except StoreError as error:
-            raise UserError(
-                f"Cannot use {error}. Free disk space, or stop what has the file locked."
-            ) from None
+            with as_user_errors():
+                return await work(services)
         finally:
+            # Not `async with`, which would throw a cancellation into the parts as they close.
             await services.aclose()
 
     return uvloop.run(run(config or configured()))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ratchet.cli.output import AsJson, Status, note, print_json, say, table
+from ratchet.cli.output import AsJson, note, print_json, say, status_of, table
 from ratchet.cli.running import configured, with_services
 from ratchet.config.errors import UserError
 
@@ -44,9 +44,7 @@ def simulate(
     note(f"{name}, {choice.edit.name}: {choice.edit.summary}")
     trial = with_services(lambda services: _judge(services, choice), config)
     _report(choice, trial, as_json)
-    raise typer.Exit(
-        {"PASS": Status.FINE, "WARN": Status.WARN, "BLOCK": Status.BLOCK}[trial.checked.verdict.decision]
-    )
+    raise typer.Exit(status_of(trial.checked.verdict.decision))
 
 
 def _list(scenarios: list[Json]) -> None:
@@ -81,7 +79,7 @@ async def _judge(services: Services, choice: Choice) -> Trial:
 
 
 def _report(choice: Choice, trial: Trial, as_json: bool) -> None:
-    from ratchet.cli.verdict_text import print_verdict
+    from ratchet.cli.verdict_text import print_changed_lines, print_verdict
     from ratchet.config.text import iso_time
     from ratchet.gate.report.as_json import verdict_json
 
@@ -94,8 +92,6 @@ def _report(choice: Choice, trial: Trial, as_json: bool) -> None:
         }
         # The usual next steps are about the user's own skills.
         return print_json(verdict_json(verdict) | about | {"next": None})
-    for line in verdict.diff.splitlines():
-        if line.startswith(("+", "-")) and not line.startswith(("+++", "---")):
-            say(line, colour="green" if line[0] == "+" else "red")
+    print_changed_lines(verdict)
     say(f"\nRecorded run, from {iso_time(verdict.at)}." if trial.recorded else "")
     return print_verdict(verdict, with_next=False)

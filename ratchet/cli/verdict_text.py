@@ -56,6 +56,12 @@ class TerminalProgress:
             note("")
 
 
+def print_changed_lines(verdict: Verdict) -> None:
+    for line in verdict.diff.splitlines():
+        if line.startswith(("+", "-")) and not line.startswith(("+++", "---")):
+            say(line, colour="green" if line[0] == "+" else "red")
+
+
 def print_verdict(verdict: Verdict, *, with_next: bool = True) -> None:
     mark = f" {SIMULATED}" if verdict.simulated else ""
     say(f"{verdict.decision}{mark}  {verdict.summary}", colour=_COLOURS[verdict.decision], bold=True)

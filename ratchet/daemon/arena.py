@@ -6,11 +6,10 @@ from pathlib import Path
 from ratchet.arena.models import Models
 from ratchet.arena.prompts import STARTER, PromptSet, prompts_of_goldens, read_prompts
 from ratchet.config.errors import UserError
+from ratchet.daemon.command_cap import command_cap
 from ratchet.daemon.services import Services
-from ratchet.ledger.entries import Envelope
 from ratchet.proxy.pipeline import Pipeline
 from ratchet.traces.golden_library import Library
-from ratchet.traces.ids import Ids, name_of
 
 
 async def open_models(services: Services, max_usd: int | None = None) -> Models:
@@ -22,12 +21,7 @@ async def open_models(services: Services, max_usd: int | None = None) -> Models:
         router, ledger, traces = await services.router(), await services.ledger(), await services.traces()
         return Models(Pipeline(router, ledger, secrets=services.config.secret_values), router, traces.vault)
 
-    models = await services.once("arena models", open_part)
-    if max_usd is None:
-        return models
-    return replace(
-        models, envelope=Envelope(name_of("cmd", Ids().next()), max_usd, "this command's --max-usd")
-    )
+    return replace(await services.once("arena models", open_part), envelope=command_cap(max_usd))
 
 
 async def load_prompts(services: Services, given: str | None) -> PromptSet:

@@ -89,7 +89,8 @@ async def _doctor(config: Config) -> list[Check]:
         stderr=asyncio.subprocess.PIPE,
     )
     try:
-        out, err = await asyncio.wait_for(child.communicate(), _HEALTH_WAIT_S)
+        async with asyncio.timeout(_HEALTH_WAIT_S):
+            out, err = await child.communicate()
         return [Check(each["name"], each["status"], each["detail"]) for each in loads(out)["checks"]]
     except TimeoutError:
         cause = f"It did not finish in {_HEALTH_WAIT_S} s."

@@ -10,8 +10,7 @@ import structlog
 from ratchet.config.errors import UserError
 from ratchet.config.load import Config
 from ratchet.daemon.services import Services
-from ratchet.daemon.upkeep import apply_retention, prepare_reports_forever
-from ratchet.replay.support import require_supported
+from ratchet.daemon.upkeep import apply_retention
 from ratchet.store.database import StoreError
 
 FIRST_RETRY_S = 2.0
@@ -78,22 +77,20 @@ async def _load(module: str) -> None:
 
 async def _try_sandbox(services: Services) -> None:
     """So that the operator hears of it now, and not from the first edit that is held."""
-    config, settings = services.config, services.settings
-    runs_here = (settings.ratchet_job_runner, settings.ratchet_local_runner_mode) == ("local", "process")
-    try:
-        require_supported(settings)
-        if runs_here and settings.ratchet_sandbox != "process":
-            await _load("ratchet.replay.sandbox.choose")
-            from ratchet.replay.sandbox.choose import sandbox_for
+    await _load("ratchet.daemon.local_sandbox")
+    from ratchet.daemon.local_sandbox import local_sandbox
 
-            image = config.file.harness.image if settings.ratchet_harness != "minimal" else None
-            await (await asyncio.to_thread(sandbox_for, config, image)).check()
+    try:
+        if sandbox := await asyncio.to_thread(local_sandbox, services.config):
+            await sandbox.check()
     except UserError as error:
         log.warning("nothing can be replayed until the sandbox works; the proxy is still up", cause=error)
 
 
 async def _prepare_reports(services: Services) -> None:
-    await _load("ratchet.control.views.runs")
+    await _load("ratchet.daemon.indexing")
+    from ratchet.daemon.indexing import prepare_reports_forever
+
     await prepare_reports_forever(services)
 
 

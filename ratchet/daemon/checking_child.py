@@ -23,10 +23,8 @@ from ratchet.config.logs import configure_logs
 from ratchet.control.checker import CheckJob
 from ratchet.daemon.checking_job import run_job
 from ratchet.daemon.checking_protocol import LEAVING_S, Counted, Logged, frame, wait_for_frame
-from ratchet.daemon.services import Services
+from ratchet.daemon.services import Services, as_user_errors
 from ratchet.gate.check import Silent
-from ratchet.store.database import StoreError
-from ratchet.wire.errors import ApiError
 
 _CRASHED = 4
 
@@ -80,18 +78,17 @@ async def _work(config: Config, job: CheckJob, commands: BinaryIO, voice: _Voice
     answer: object = "The check was stopped before it had a verdict. Check again."
     async with Services(config) as services:
         try:
-            ledger = await services.ledger()
-            work = asyncio.create_task(run_job(services, job, voice))
-            work.add_done_callback(lambda _: stopping.set())
-            await stopping.wait()
-            if work.cancel():
-                ledger.stop_waiting()
-            with contextlib.suppress(asyncio.CancelledError):
-                answer = await work
-        except (UserError, ApiError) as error:
+            with as_user_errors():
+                ledger = await services.ledger()
+                work = asyncio.create_task(run_job(services, job, voice))
+                work.add_done_callback(lambda _: stopping.set())
+                await stopping.wait()
+                if work.cancel():
+                    ledger.stop_waiting()
+                with contextlib.suppress(asyncio.CancelledError):
+                    answer = await work
+        except UserError as error:
             answer = str(error)
-        except StoreError as error:
-            answer = f"Cannot use {error}. Free disk space, or stop what has the file locked."
     # Last, so that whoever hears it finds every charge in the ledger.
     voice.say(answer)
 

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from ratchet.config.errors import UserError
 from ratchet.config.purposes import Purpose
+from ratchet.daemon.command_cap import command_cap
 from ratchet.daemon.services import Services
 from ratchet.gate.bless import SkillFinder
 from ratchet.gate.branch import changes_to_tests
@@ -17,24 +18,19 @@ from ratchet.gate.outward import masked
 from ratchet.gate.rebless import still_as_checked, succeed
 from ratchet.gate.verdict import Checked, Verdict
 from ratchet.gate.workbench import Workbench
-from ratchet.ledger.entries import Envelope
 from ratchet.skills.skillset import SkillSet
 from ratchet.skills.source import SkillSource
 from ratchet.traces.golden import Golden
 from ratchet.traces.golden_library import Library
-from ratchet.traces.ids import Ids, name_of
 
 
 async def workbench(
     services: Services, max_usd: int | None = None, charge_to: Purpose | None = None
 ) -> Workbench:
-    envelope = (
-        None
-        if max_usd is None
-        else Envelope(name_of("cmd", Ids().next()), max_usd, "this command's --max-usd")
-    )
     traces, router = await services.traces(), await services.router()
-    return Workbench(services.config, traces, router, await services.pipeline(), envelope, charge_to)
+    return Workbench(
+        services.config, traces, router, await services.pipeline(), command_cap(max_usd), charge_to
+    )
 
 
 async def check_project(

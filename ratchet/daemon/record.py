@@ -11,16 +11,14 @@ from typing import NamedTuple
 from ratchet.config.errors import UserError
 from ratchet.config.load import Config
 from ratchet.config.secrets import PLACEHOLDER_KEY, SHORTEST_SECRET
+from ratchet.daemon.command_cap import command_cap, new_command_id
 from ratchet.daemon.http_server import listen, serving
 from ratchet.daemon.serve import proxy_app
 from ratchet.daemon.services import Services
 from ratchet.daemon.upkeep import apply_retention
-from ratchet.ledger.entries import Envelope
 from ratchet.providers.known import KEY_VARIABLES
 from ratchet.proxy.tally import Tally
-from ratchet.traces.ids import Ids, name_of
 
-# SDKs refuse to start with no key at all.
 # A local server's "key" can be a plain word, which a path may hold too.
 _SHORTEST_EMBEDDED_KEY = 16
 # It buys no model call, and an agent's own search tool reads the same variable.
@@ -41,7 +39,8 @@ def child_environment(config: Config, environ: Mapping[str, str], origin: str) -
         name: PLACEHOLDER_KEY if name.upper() in secret_names else _without_keys(value, keys)
         for name, value in environ.items()
     }
-    # Set even where unset, so that an agent which loads .env itself does not pick the real keys up there.
+    # Set even where unset: SDKs refuse to start with no key, and an agent that loads .env itself
+    # would pick the real ones up there.
     in_dotenv = {name for name in secret_names if config.variable(name)}
     child |= dict.fromkeys({"OPENAI_API_KEY", "ANTHROPIC_API_KEY", *in_dotenv}, PLACEHOLDER_KEY)
     child |= dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE", "RATCHET_PROXY_URL"), f"{origin}/v1")
@@ -64,10 +63,9 @@ def _without_keys(value: str, keys: Collection[str]) -> str:
 async def record(
     services: Services, command: Sequence[str], environ: Mapping[str, str], max_usd: int | None
 ) -> Recording:
-    command_id = name_of("cmd", Ids().next())
+    command_id = new_command_id()
     pipeline = await services.pipeline(command=command_id)
-    envelope = None if max_usd is None else Envelope(command_id, max_usd, "this command's --max-usd")
-    app = await proxy_app(services, pipeline, envelope=envelope)
+    app = await proxy_app(services, pipeline, envelope=command_cap(max_usd, command_id))
     with listen("127.0.0.1", 0, "this machine's limits") as listener:
         origin = f"http://127.0.0.1:{listener.getsockname()[1]}"
         async with serving(app, listener) as server:

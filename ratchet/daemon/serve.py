@@ -15,7 +15,7 @@ import structlog
 from ratchet.config.errors import UserError
 from ratchet.config.settings import Settings
 from ratchet.daemon.background import guard_state, start_background_work
-from ratchet.daemon.http_server import Server, listen, serving
+from ratchet.daemon.http_server import Server, listen, reachable, serving
 from ratchet.daemon.services import Services
 from ratchet.ledger.entries import Envelope
 from ratchet.ledger.keys import Keys
@@ -133,8 +133,7 @@ async def _dashboard(settings: Settings, app: App) -> AsyncIterator[Server | Non
 
 
 def _dashboard_url(settings: Settings) -> str:
-    host = settings.ratchet_dashboard_host
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    host = reachable(settings.ratchet_dashboard_host)
     if settings.ratchet_public_mode or not is_loopback(host):
         return settings.ratchet_public_url
     return f"http://{f'[{host}]' if ':' in host else host}:{settings.ratchet_dashboard_port}"

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AsyncExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from ratchet.config.errors import UserError
 from ratchet.config.load import Config
 from ratchet.ledger.caps import Caps
 from ratchet.ledger.ledger import Ledger
+from ratchet.store.database import StoreError
+from ratchet.wire.errors import ApiError
 
 if TYPE_CHECKING:
     from ratchet.providers.router import Router
@@ -19,6 +22,17 @@ if TYPE_CHECKING:
     from ratchet.traces.store import Traces
 
 T = TypeVar("T")
+
+
+@contextmanager
+def as_user_errors() -> Iterator[None]:
+    """Outside a server, a refused call or a full disk is for whoever ran the command to put right."""
+    try:
+        yield
+    except ApiError as error:
+        raise UserError(error.message) from None
+    except StoreError as error:
+        raise UserError(f"Cannot use {error}. Free disk space, or stop what has the file locked.") from None
 
 
 class Services(AsyncExitStack):

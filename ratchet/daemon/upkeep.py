@@ -1,4 +1,4 @@
-"""Purging and retention, which need no PII key, and the sums and index that reports read."""
+"""Purging and retention, which need no PII key."""
 
 import asyncio
 import contextlib
@@ -14,17 +14,12 @@ from ratchet.arena.log import tournaments
 from ratchet.config.errors import UserError
 from ratchet.config.text import count_of
 from ratchet.daemon.services import Services
-from ratchet.ledger.days import roll_up
 from ratchet.store.database import Database, StoreError
 from ratchet.store.schema import TRACES_FILE
 from ratchet.traces import debug_log
 from ratchet.traces.privacy.key import KeyLostError
 from ratchet.traces.purge import count_purgeable, forget_key, purge_cache, purge_runs, rewrite
-from ratchet.traces.run_index import index_step
 from ratchet.traces.store import open_traces_file
-
-_PREPARE_EVERY_S = 5.0
-_INDEXED_WHILE_BUSY = 50
 
 log = structlog.get_logger()
 
@@ -124,33 +119,6 @@ async def apply_retention(services: Services) -> None:
             log.info("purged content past retention", **purged._asdict())
     except (StoreError, UserError) as error:
         log.warning("retention not applied; it will be tried again", cause=error)
-
-
-async def prepare_reports_forever(services: Services) -> None:
-    """So that a search or a chart finds little left to do. While calls arrive, it does next to nothing."""
-    from ratchet.control.views.runs import runs_page
-
-    ledger, traces_path = await services.ledger(), services.settings.ratchet_data_dir / TRACES_FILE
-
-    async def last_charge() -> object:
-        return await ledger.db.scan(lambda db: db.execute("SELECT max(id) FROM charges").fetchone())
-
-    has_news = False
-    while True:
-        before = await last_charge()
-        await asyncio.sleep(_PREPARE_EVERY_S)
-        await roll_up(ledger)
-        # A proxy that records nothing has no such file, and needs none.
-        if traces_path.exists():
-            traces = await services.traces()
-            behind = await index_step(traces, _INDEXED_WHILE_BUSY)
-            has_news |= bool(behind)
-            while behind and await last_charge() == before:
-                behind = await index_step(traces)
-            if has_news and await last_charge() == before:
-                # Listing the newest runs leaves their cards ready.
-                await runs_page(services.config, traces)
-                has_news = False
 
 
 async def give_up_key(services: Services) -> None:

@@ -5,6 +5,7 @@ import asyncio
 import httpx
 
 from ratchet.control.health import Result
+from ratchet.daemon.http_server import reachable
 from ratchet.daemon.services import Services
 
 
@@ -23,9 +24,10 @@ async def check_tools_port(services: Services) -> Result:
 
 
 async def _port(host: str, port: int, setting: str) -> Result:
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    host = reachable(host)
     try:
-        _, connection = await asyncio.wait_for(asyncio.open_connection(host, port), 1)
+        async with asyncio.timeout(1):
+            _, connection = await asyncio.open_connection(host, port)
     except OSError:
         return "ok", f"Port {port} is free. `ratchet serve` listens there."
     connection.close()

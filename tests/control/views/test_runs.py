@@ -8,7 +8,7 @@ import pytest
 from ratchet.config.errors import UserError
 from ratchet.control.views import runs, skill_versions
 from ratchet.control.views.runs import NotFound, RunFilter
-from ratchet.daemon import upkeep
+from ratchet.daemon import indexing, upkeep
 from ratchet.daemon.blessing import bless_project
 from ratchet.store.keyset import cursor_at
 from ratchet.traces.run_index import catch_up
@@ -239,10 +239,10 @@ async def test_a_purge_takes_verdicts_pairs_the_journal_and_events_by_their_age(
 
 
 async def test_an_idle_daemon_gets_the_index_and_the_first_page_ready(services, monkeypatch):
-    monkeypatch.setattr(upkeep, "_PREPARE_EVERY_S", 0.01)
+    monkeypatch.setattr(indexing, "_PREPARE_EVERY_S", 0.01)
     traces = await services.traces()
     await add_runs(traces, 400)
-    task = asyncio.create_task(upkeep.prepare_reports_forever(services))
+    task = asyncio.create_task(indexing.prepare_reports_forever(services))
     query = "SELECT (SELECT count(*) FROM run_index), (SELECT count(*) FROM run_cards)"
     while await traces.db.read(lambda db: db.execute(query).fetchone()) != (400, 50):
         assert not (await asyncio.wait([task], timeout=0.01))[0]
