@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import socket
 import subprocess
 import sys
 import time
@@ -14,6 +13,7 @@ from ratchet.config.load import load_config
 from ratchet.daemon.http_server import listen, serving
 from ratchet.daemon.serve import proxy_app
 from ratchet.daemon.services import Services
+from tests.support.ports import free_port
 from tests.support.upstream import KEY
 
 RATCHET = [sys.executable, "-m", "ratchet"]
@@ -30,19 +30,8 @@ output_usd_per_mtok = 10
 """
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
 def free_ports():
-    """For all three servers. Each is held until the last is chosen, so that no two are the same."""
-    with contextlib.ExitStack() as held:
-        listeners = {
-            f"RATCHET_{name}_PORT": held.enter_context(socket.create_server(("127.0.0.1", 0)))
-            for name in ("PROXY", "DASHBOARD", "MOCK_TOOLS")
-        }
-        return {name: str(listener.getsockname()[1]) for name, listener in listeners.items()}
+    return {f"RATCHET_{name}_PORT": str(free_port()) for name in ("PROXY", "DASHBOARD", "MOCK_TOOLS")}
 
 
 def wait_until(condition, seconds=60):
