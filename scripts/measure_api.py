@@ -5,12 +5,10 @@ Every server is a real `ratchet serve` on loopback. It prints Markdown tables fo
 
 import argparse
 import asyncio
-import contextlib
 import statistics
 import sys
-import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +18,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from tests.support.many_runs import add_charges, add_runs
 from tests.support.money import CHAT, chat
-from tests.support.project import Project, wait_until
-from tests.support.shop import SKILL, Shop
-from tests.support.upstream import Upstream
+from tests.support.project import wait_until
+from tests.support.shop import SKILL, new_shop
 
 FEW = 1000
 CHARGES_PER_RUN = 10
@@ -49,18 +46,6 @@ def milliseconds(request: Callable[..., httpx.Response], url: str, **options: An
     start = time.perf_counter()
     request(url, **options).raise_for_status()
     return (time.perf_counter() - start) * 1000
-
-
-@contextlib.contextmanager
-def new_shop(goldens: int) -> Iterator[Any]:
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Upstream() as upstream,
-        Project(Path(folder, "p")) as project,
-    ):
-        shop = Shop(project, upstream)
-        asyncio.run(shop.bless(count=goldens))
-        yield shop
 
 
 async def fill(project: Any, runs: int) -> str:

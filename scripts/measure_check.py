@@ -1,19 +1,15 @@
 """Times `ratchet check` against an instant upstream, and against a slow one. See docs/verdicts.md."""
 
-import asyncio
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from tests.support.project import Project
-from tests.support.shop import Shop
-from tests.support.upstream import Upstream
+from tests.support.shop import new_shop
 
 ROUNDS = 5
 SLOW_CALL_S = 0.5
@@ -30,13 +26,8 @@ def import_httpx() -> None:
 
 
 def measure(goldens: int, delay_s: float) -> None:
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Upstream() as upstream,
-        Project(Path(folder, "p")) as project,
-    ):
-        shop = Shop(project, upstream)
-        asyncio.run(shop.bless(count=goldens))
+    with new_shop(goldens) as shop:
+        project, upstream = shop.project, shop.upstream
         shop.edit("Look up", "First look up")
         project.env["RATCHET_MAX_TRACES_PER_EDIT"] = str(goldens)
         upstream.delay = delay_s

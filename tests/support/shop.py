@@ -1,14 +1,19 @@
 """A small shop: a skill, a scripted model that reads it, and goldens of that model's runs."""
 
+import asyncio
+import contextlib
 import json
 import re
+import tempfile
+from pathlib import Path
 
 from ratchet.daemon.blessing import bless_project
 from ratchet.daemon.gating import check_project
 from ratchet.gate.check import Silent
 from ratchet.gate.report.as_json import verdict_json
 from ratchet.traces.run_import import import_runs, read_runs
-from tests.support.upstream import text, tool_call
+from tests.support.project import Project
+from tests.support.upstream import Upstream, text, tool_call
 
 SKILL_PATH = "skills/refunds/SKILL.md"
 SKILL = """---
@@ -101,3 +106,16 @@ def outcomes(verdict):
 
 def causes(verdict):
     return [warning["cause"] for warning in verdict["warnings"]]
+
+
+@contextlib.contextmanager
+def new_shop(goldens):
+    """In a scratch folder of its own, for the scripts that measure."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Upstream() as upstream,
+        Project(Path(folder, "project")) as project,
+    ):
+        shop = Shop(project, upstream)
+        asyncio.run(shop.bless(count=goldens))
+        yield shop
