@@ -39,7 +39,7 @@ def _variable_name(value: str) -> str:
     # Some keys are made of the same characters as a name, but they are long and not in upper case.
     if not re.fullmatch(r"[A-Z_][A-Z0-9_]{0,127}|[A-Za-z_][A-Za-z0-9_]{0,31}", value):
         raise ValueError("it should be the name of a variable, such as ACME_API_KEY, and never the key")
-    return value
+    return value.upper()
 
 
 def _word(value: str) -> str:
@@ -225,5 +225,7 @@ class ProjectFile(Entry):
         """The provider that needs no file keeps its URL and key when a table only turns one of its knobs."""
         table = tables.get(TOKEN_FACTORY) if isinstance(tables, dict) else None
         if not isinstance(table, dict) or "base_url" in table:
+            return tables
+        if str(table.get("kind", "openai")).lower() != "openai":
             return tables
         return tables | {TOKEN_FACTORY: {"api_key_env": TOKEN_FACTORY_KEY} | table}

@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 
 from ratchet.config.entries import Effort
+from ratchet.wire.chat.demand import LIMIT_FIELDS
 from ratchet.wire.conversation import DialectName
-from ratchet.wire.jsonio import Json, as_object
+from ratchet.wire.jsonio import Json, as_object, as_objects
 from ratchet.wire.usage import Demand
-
-_CHAT_LIMITS = ("max_tokens", "max_completion_tokens")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -36,7 +35,7 @@ class Fit:
             self._ask_for_effort(body)
         if self.dialect == "chat":
             limit += self._set_thinking(body)
-            for name in _CHAT_LIMITS:
+            for name in LIMIT_FIELDS:
                 if name != self.chat_limit_field:
                     body.pop(name, None)
             body[self.chat_limit_field] = limit
@@ -90,7 +89,7 @@ def _mark_system_prompt(body: Json) -> bool:
     if isinstance(body.get("system"), str) and body["system"]:
         body["system"] = marked(body["system"])
         return True
-    first, *rest = body.get("messages") or [{}]
+    first, *rest = as_objects(body.get("messages")) or [{}]
     if first.get("role") == "system" and isinstance(first.get("content"), str):
         body["messages"] = [first | {"content": marked(first["content"])}, *rest]
         return True

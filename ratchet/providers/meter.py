@@ -49,7 +49,7 @@ class Meter:
         self._free = entry.pricing == "free" and tariff.free
         self._reserve = atto(entry.unbounded_reserve_usd or 0)
         self._trusts_reports = entry.reported_cost
-        self._trusts_zero = provider.host.endswith("openrouter.ai")
+        self._trusts_zero = f".{provider.host}".endswith(".openrouter.ai")
         # Anthropic's premium is `speed`; its service tiers all cost the same.
         self._by_speed = dialect == "messages"
         self._shows_tool_fees = dialect != "chat"

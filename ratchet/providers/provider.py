@@ -42,8 +42,7 @@ class Provider:
 
     @property
     def is_token_factory(self) -> bool:
-        named = (self.entry.api_key_env or "").upper() == TOKEN_FACTORY_KEY
-        return named or self.host.endswith(".nebius.com")
+        return _means_token_factory(self.name, self.entry) or self.host.endswith(".nebius.com")
 
     @property
     def dialects(self) -> tuple[DialectName, ...]:
@@ -73,7 +72,7 @@ def providers_of(config: Config) -> tuple[Provider, ...]:
     providers = []
     for name, entry in entries.items():
         key = config.variable(entry.api_key_env) if entry.api_key_env else None
-        url = entry.base_url or _usual_url(config, entry, key)
+        url = entry.base_url or _usual_url(config, name, entry, key)
         providers.append(Provider(name, entry, url, key, in_file=name in config.file.providers))
     return tuple(providers)
 
@@ -84,10 +83,15 @@ def is_own_proxy(url: str, port: int, proxy_url: str) -> bool:
     return local or (bool(proxy_url) and url.rstrip("/") == proxy_url.rstrip("/"))
 
 
-def _usual_url(config: Config, entry: ProviderEntry, key: str | None) -> str:
+def _means_token_factory(name: str, entry: ProviderEntry) -> bool:
+    by_name = name == TOKEN_FACTORY and entry.kind == "openai" and not entry.base_url
+    return by_name or entry.api_key_env == TOKEN_FACTORY_KEY
+
+
+def _usual_url(config: Config, name: str, entry: ProviderEntry, key: str | None) -> str:
     region = entry.region
     match entry.kind, entry.endpoint:
-        case "openai", _ if entry.api_key_env == TOKEN_FACTORY_KEY:
+        case "openai", _ if _means_token_factory(name, entry):
             return config.settings.nebius_tf_base_url
         case "openai", _:
             return "https://api.openai.com/v1"

@@ -22,7 +22,13 @@ class Reader(httpx.AsyncClient):
 
     def __init__(self, url: str, headers: Mapping[str, str]) -> None:
         local = urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1")
-        super().__init__(headers=BASE_HEADERS | dict(headers), timeout=TIMEOUT_S, trust_env=not local)
+        try:
+            super().__init__(headers=BASE_HEADERS | dict(headers), timeout=TIMEOUT_S, trust_env=not local)
+        except (ImportError, ValueError, OSError, httpx.InvalidURL):
+            raise UserError(
+                "Cannot use this machine's network settings. Check that HTTPS_PROXY, HTTP_PROXY and "
+                "ALL_PROXY are http:// URLs or unset, and that SSL_CERT_FILE names a file of certificates."
+            ) from None
 
     async def object_at(self, url: httpx.URL | str, what: str) -> Json:
         """Raises UserError, which quotes nothing that the server said: that may hold the key."""

@@ -45,9 +45,9 @@ class HttpTransport:
             timeout=aiohttp.ClientTimeout(connect=CONNECT_TIMEOUT_S, sock_read=SILENCE_TIMEOUT_S),
             cookie_jar=aiohttp.DummyCookieJar(),
         )
-        target, proxy = _target(url)
         timeout = _CONNECT_ONLY if TIMES_SILENCE.get() else self._session.timeout
         try:
+            target, proxy = _target(url)
             response = await self._session.post(
                 target, data=payload, headers=headers, proxy=proxy, allow_redirects=False, timeout=timeout
             )

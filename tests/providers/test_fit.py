@@ -121,3 +121,9 @@ def test_effort_and_cache_hints_are_for_judges_alone(tmp_path):
     }
     deaf = router_of(tmp_path, FREE + "reasoning_effort = false\n" + judge)
     assert "reasoning_effort" not in prepared(deaf, purpose="check", model="m")[1]
+
+
+@pytest.mark.parametrize("stray", [7, ["text"]])
+def test_cache_hints_leave_a_field_of_another_dialect_alone(tmp_path, stray):
+    router = router_of(tmp_path, FREE + "cache_hints = true\n")
+    assert prepared(router, "responses", "check", model="m", messages=stray)[1]["messages"] == stray

@@ -147,3 +147,9 @@ async def test_a_router_that_was_never_started_still_sends_nothing_without_its_k
         with pytest.raises(NotSentError, match="KEY is not set"):
             await call(router_of(tmp_path, provider("p", url) + KEYED), model="m")
     assert requests == []
+
+
+async def test_a_host_name_that_cannot_be_encoded_is_never_sent_to(tmp_path):
+    async with started(tmp_path, provider("p", "http://é..invalid/v1") + KEYED, KEY=KEY) as router:
+        with pytest.raises(NotSentError):
+            await call(router, model="m")

@@ -111,6 +111,24 @@ def test_a_table_can_turn_a_knob_of_token_factory(tmp_path):
 
 
 @pytest.mark.parametrize(
+    "toml",
+    [
+        '[providers.tokenfactory]\napi_key_env = "MY_KEY"',
+        '[providers.mine]\napi_key_env = "nebius_token_factory_key"',
+    ],
+)
+def test_token_factorys_key_goes_to_token_factory_however_its_variable_is_named(tmp_path, toml):
+    router = router_of(tmp_path, toml, NEBIUS_TF_BASE_URL="http://127.0.0.1:9/v1")
+    assert [info.url for info in router.describe()] == ["http://127.0.0.1:9/v1"]
+    assert router.model_for("check").model == models.SUPER
+
+
+def test_another_kind_of_provider_is_not_handed_token_factorys_key(tmp_path):
+    (info,) = router_of(tmp_path, '[providers.tokenfactory]\nkind = "anthropic"').describe()
+    assert (info.url, info.key_variable) == ("https://api.anthropic.com", "ANTHROPIC_API_KEY")
+
+
+@pytest.mark.parametrize(
     ("toml", "variables", "said"),
     [
         ("", {"RATCHET_UPSTREAM": "live"}, "NEBIUS_TOKEN_FACTORY_KEY is not set"),
