@@ -46,7 +46,7 @@ class Config:
 
     @property
     def secret_names(self) -> frozenset[str]:
-        named = {entry.api_key_env.upper() for entry in self.file.providers.values() if entry.api_key_env}
+        named = {entry.api_key_env for entry in self.file.providers.values() if entry.api_key_env}
         return SECRET_SETTINGS | named
 
     @property
@@ -68,8 +68,17 @@ class Config:
 
 
 def load_config(cwd: Path | None = None, environ: Mapping[str, str] | None = None) -> Config:
-    cwd = (cwd or Path.cwd()).resolve()
     variables = from_environment(os.environ if environ is None else environ)
+    try:
+        return _load((cwd or Path.cwd()).resolve(), variables)
+    except OSError as error:
+        raise UserError(
+            f"Cannot look for {error.filename or 'the working folder'}: {error.strerror}. "
+            "Run Ratchet in the project's folder, as a user who may read it."
+        ) from None
+
+
+def _load(cwd: Path, variables: dict[str, Variable]) -> Config:
     path: Path | None
     if "RATCHET_CONFIG" in variables:
         path = _absolute(cwd, Path(variables["RATCHET_CONFIG"].value))

@@ -68,6 +68,8 @@ def _tables(text: str, name: str) -> dict[str, Any]:
         return tomllib.loads(text, parse_float=Decimal)
     except (ValueError, RecursionError) as error:
         raise UserError(f"{name} is not valid TOML: {error}. Correct that line.") from None
+    except ArithmeticError:
+        raise UserError(f"{name} holds a number whose exponent is too large. Correct it.") from None
 
 
 def _validated(tables: dict[str, Any], name: str) -> ProjectFile:

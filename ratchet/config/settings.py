@@ -19,7 +19,7 @@ SHIPPED = _PACKAGE / "_data" if (_PACKAGE / "_data").is_dir() else _PACKAGE.pare
 def _json_object(value: Any) -> Any:
     try:
         parsed = json.loads(value, parse_float=Decimal) if isinstance(value, str) else value
-    except (ValueError, RecursionError):
+    except (ValueError, RecursionError, ArithmeticError):
         parsed = None
     if not isinstance(parsed, dict):
         raise ValueError('it should be a JSON object, such as {"agent": 5, "adjudicate": 3}')

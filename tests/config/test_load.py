@@ -1,3 +1,4 @@
+import errno
 from decimal import Decimal
 from pathlib import Path
 
@@ -63,6 +64,7 @@ def test_defaults_that_follow_other_values(tmp_path):
         ("RATCHET_PROXY_PORT", "70000", "65535"),
         ("RATCHET_DEBUG", "maybe", "true or false"),
         ("RATCHET_PURPOSE_USD_CAPS", "agent=5", "JSON object"),
+        ("RATCHET_PURPOSE_USD_CAPS", '{"agent": 1e99999999999999999999}', "JSON object"),
         ("RATCHET_PURPOSE_USD_CAPS", '{"agnet": 5}', "'agent'"),
         ("RATCHET_PURPOSE_USD_CAPS", '{"agent": -5}', "greater than or equal to 0"),
         ("RATCHET_BUDGET_TZ", "Mars/Olympus", "IANA"),
@@ -114,11 +116,28 @@ def test_a_file_in_another_encoding_names_its_line(tmp_path):
         ("[prices.m]", "input_usd_per_mtok: it is required"),
         ("[prices.gpt-4.1]\ninput_usd_per_mtok = 1", '[prices."gpt-4.1"]'),
         ("[tools", "not valid TOML"),
+        ("[guard]\nquiet_s = 1e99999999999999999999", "too large"),
     ],
 )
 def test_a_wrong_project_file_says_where(tmp_path, text, said):
     (tmp_path / "ratchet.toml").write_text(text)
     assert said in refusal(tmp_path)
+
+
+def test_a_working_folder_that_is_gone_or_closed_says_so(tmp_path, monkeypatch):
+    (gone := tmp_path / "gone").mkdir()
+    monkeypatch.chdir(gone)
+    gone.rmdir()
+    assert "Run Ratchet in the project's folder" in refusal(None)
+
+    def closed(path, **_):
+        raise PermissionError(errno.EACCES, "Permission denied", str(path))
+
+    # Root may look anywhere, so no real folder would do.
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "exists", closed)
+        assert "Permission denied" in refusal(tmp_path)
+        assert "Permission denied" in refusal(tmp_path, RATCHET_CONFIG="closed/ratchet.toml")
 
 
 def test_a_named_config_file_must_exist(tmp_path):
