@@ -86,6 +86,8 @@ async def correct(
     booked_on = day or today
     if booked_on > today:
         raise UserError(f"{booked_on} has not come yet. Correct today or an earlier day.")
+    if booked_on.year < 1970:
+        raise UserError(f"{booked_on} is before the ledger's clock begins. Check the year.")
     at = int((now if booked_on == today else ledger.caps.start_of(booked_on).timestamp()) * 1000)
 
     def post(db: sqlite3.Connection) -> Adjustment:

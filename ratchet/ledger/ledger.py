@@ -212,7 +212,8 @@ class Ledger:
         if self.failure:
             self._commits.nudge()
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self.flush(), _PROBE_WAIT_S)
+                async with asyncio.timeout(_PROBE_WAIT_S):
+                    await self.flush()
             return
         try:
             await self.db.write(_write_filler)

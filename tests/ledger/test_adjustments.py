@@ -1,4 +1,5 @@
 from datetime import date
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -7,6 +8,7 @@ from ratchet.config.money import MAX_USD, NANO
 from ratchet.ledger import report
 from ratchet.ledger.adjustments import adjustments, correct, raise_cap
 from ratchet.ledger.caps import Caps
+from ratchet.ledger.days import day_rows
 from ratchet.ledger.entries import Key, forfeited
 from ratchet.ledger.keys import Keys
 from tests.support.money import books, claim, refusal, spend
@@ -46,6 +48,13 @@ async def test_a_correction_to_an_earlier_day_counts_in_a_keys_month_but_not_tod
     await correct(ledger, 50, "missed", key="ci", day=date(1970, 1, 2))
     assert await books(ledger) == (0, 0, 0)
     assert await room_for(ledger, claim(0, key=key)) == 10
+
+
+async def test_a_day_that_no_report_could_show_is_refused(open_ledger):
+    ledger = await open_ledger(Caps(100, zone=ZoneInfo("Asia/Tokyo")))
+    with pytest.raises(UserError, match="Check the year"):
+        await correct(ledger, 5, "a slip", day=date.min)
+    assert await day_rows(ledger, date.min, date.max) == []
 
 
 async def test_adjustments_cannot_overflow_the_books(open_ledger):

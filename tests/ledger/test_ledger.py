@@ -154,6 +154,24 @@ async def test_a_file_that_cannot_grow_fails_its_probe_until_it_can(open_ledger)
     await until(lambda: not ledger.failure)
 
 
+async def test_a_probe_that_is_cancelled_as_its_write_lands_stays_cancelled(open_ledger, monkeypatch):
+    ledger = await open_ledger()
+
+    async def flush():
+        probing.cancel()
+
+    async def probe_and_go_on():
+        await ledger.probe()
+        await asyncio.sleep(0)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(ledger, "flush", flush)
+        ledger.failure = "full"
+        probing = asyncio.create_task(probe_and_go_on())
+        await asyncio.wait([probing])
+    assert probing.cancelled()
+
+
 async def test_opening_beside_live_calls_needs_no_write_lock(open_ledger):
     live = await open_ledger()
     await live.reserve(claim(10))
