@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import structlog
 from starlette.types import Receive, Scope, Send
 
-from ratchet.ledger.entries import Envelope, Key
+from ratchet.ledger.entries import Envelope
 from ratchet.ledger.refusal import ledger_error
 from ratchet.proxy.access import Access
 from ratchet.proxy.caller import Caller, answer
@@ -99,17 +99,14 @@ class ProxyApp:
             raise ApiError(405, "method_not_allowed", f"Use {'GET' if known else 'POST'} for this route.")
         if route == "healthz":
             return await self._health(connection)
-        await self._require_reader(await self._access.admit(connection.headers))
+        if key := await self._access.admit(connection.headers):
+            await self._access.keys.require_active(key)
         if route == "models":
             return await answer(connection, 200, JSON, dumps(_model_list(self._models())))
         from ratchet.proxy.metrics import CONTENT_TYPE, render_metrics
 
         metrics = await render_metrics(self._pipeline, health_only=self._is_public)
         return await answer(connection, 200, [(b"content-type", CONTENT_TYPE)], metrics)
-
-    async def _require_reader(self, key: Key | None) -> None:
-        if key:
-            await self._access.keys.require_active(key)
 
     async def _health(self, connection: Connection) -> None:
         ledger, recorder = self._pipeline.ledger, self._pipeline.recorder

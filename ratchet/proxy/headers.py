@@ -7,6 +7,7 @@ from ratchet.wire.errors import ApiError
 
 JSON: Headers = [(b"content-type", b"application/json")]
 EVENT_STREAM: Headers = [(b"content-type", b"text/event-stream")]
+SIMULATED: Headers = [(b"x-ratchet-simulated", b"true")]
 UNBUFFERED: Headers = [(b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
 
 _PASSED = frozenset(

@@ -6,6 +6,7 @@ from ratchet.config.money import usd_text
 from ratchet.ledger.entries import Reservation, Settlement, forfeited, released
 from ratchet.providers.upstream import Route
 from ratchet.proxy.caller import Caller, Headers
+from ratchet.proxy.headers import SIMULATED
 from ratchet.traces.grouping import Placement
 from ratchet.wire.dialect import Reply
 from ratchet.wire.request import Request
@@ -35,7 +36,7 @@ class OpenCall:
         return Settlement(self.reservation.id, cost, "usage", cost if estimated else 0, *tokens)
 
     def headers(self) -> Headers:
-        headers = [(b"x-ratchet-simulated", b"true")] if self.route.simulated else []
+        headers = [*SIMULATED] if self.route.simulated else []
         if self.placement:
             headers.append((b"x-ratchet-run-id", self.placement.run_id.encode()))
         if self.settlement:

@@ -14,7 +14,7 @@ from ratchet.providers.upstream import BrokenError, NotSentError, Route, Routes
 from ratchet.proxy.bounds import InputBounds, explained
 from ratchet.proxy.caller import Caller, Sink, answer
 from ratchet.proxy.forward import Forwarder, read_all, refuse_redirect, unreachable
-from ratchet.proxy.headers import JSON, passed_on
+from ratchet.proxy.headers import JSON, SIMULATED, passed_on
 from ratchet.proxy.open_call import OpenCall
 from ratchet.proxy.tally import Tally
 from ratchet.store.database import StoreError
@@ -176,8 +176,9 @@ class Pipeline:
         """Only judges are cached: an agent or a replay that asks twice wants two samples."""
         if not self._cache or caller.purpose not in JUDGE_PURPOSES or quote.request.demand.stream:
             return None
-        asker = (quote.route.provider, quote.route.simulated, caller.purpose, caller.key and caller.key.name)
-        return hashlib.sha256(dumps(asker) + quote.payload).hexdigest()
+        asker = (caller.purpose, caller.key and caller.key.name)
+        asked = (quote.route.provider, quote.route.simulated, quote.request.dialect.name)
+        return hashlib.sha256(dumps((asker, asked)) + quote.payload).hexdigest()
 
     async def _serve_cached(self, key: str, quote: Quote, caller: Caller, sink: Sink) -> Receipt | None:
         assert self._cache
@@ -188,7 +189,7 @@ class Pipeline:
         if data is None:
             return None
         await self._require_active(caller)
-        simulated = [(b"x-ratchet-simulated", b"true")] if quote.route.simulated else []
+        simulated = SIMULATED if quote.route.simulated else []
         await answer(
             sink, 200, [*JSON, *simulated, (b"x-ratchet-usd", b"0.00"), (b"x-ratchet-cached", b"true")], data
         )
@@ -205,7 +206,7 @@ class Pipeline:
                 data = self._forwarder.without_secrets(await read_all(response))
         except (NotSentError, BrokenError) as error:
             raise unreachable(route, error) from None
-        simulated = [(b"x-ratchet-simulated", b"true")] if route.simulated else []
+        simulated = SIMULATED if route.simulated else []
         await answer(sink, response.status, passed_on(response.headers) + simulated, data)
 
     async def _require_active(self, caller: Caller) -> None:

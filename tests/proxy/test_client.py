@@ -9,7 +9,7 @@ from ratchet.ledger.entries import Envelope
 from ratchet.proxy.client import PipelineClient
 from ratchet.wire.errors import ApiError
 from ratchet.wire.usage import Usage
-from tests.support.proxy import answers, ask, body_for, charges, runs_of, spent
+from tests.support.proxy import HELLO, answers, ask, body_for, charges, runs_of, speaks, spent
 
 
 async def test_a_call_is_metered_but_is_nobodys_run(proxy, upstream):
@@ -49,6 +49,17 @@ async def test_only_judges_are_served_from_the_cache(proxy, upstream):
     assert not (await client.complete("chat", body_for(), "check", fresh=True)).cached
     assert not (await client.complete("chat", body_for(temperature=1), "check")).cached
     assert await spent(proxy) == upstream.bill * 10**9
+
+
+async def test_one_dialects_answer_is_not_served_to_another(project, upstream):
+    project.use(upstream)
+    toml = project.root / "ratchet.toml"
+    toml.write_text(toml.read_text().replace("kind =", 'dialects = ["chat", "messages"]\nkind ='))
+    upstream.handler = speaks(lambda *_: HELLO)
+    async with project.services() as services:
+        client = PipelineClient(await services.pipeline())
+        for dialect in ("chat", "messages"):
+            assert (await client.complete(dialect, body_for(), "check")).reply.message == HELLO.message
 
 
 async def test_an_agent_that_asks_five_times_gets_five_samples(proxy, upstream):
