@@ -92,6 +92,16 @@ class Dialect(Protocol):
     def write_stream_error(self, error: ApiError) -> bytes: ...
 
 
+class MessageList:
+    def turns(self, body: Json) -> list[Any]:
+        turns = body.get("messages")
+        return turns if type(turns) is list else []
+
+    def last_reply_start(self, turns: list[Any]) -> int:
+        backwards = range(len(turns) - 1, 0, -1)
+        return next((at for at in backwards if as_object(turns[at]).get("role") == "assistant"), 0)
+
+
 def error_message(body: Json) -> str | None:
     error = body.get("error")
     return (as_text(as_object(error).get("message")) or text_or_json(error)) if error else None

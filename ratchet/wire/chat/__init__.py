@@ -5,8 +5,9 @@ from typing import Any
 from ratchet.wire import caching, openai_common
 from ratchet.wire.chat import demand, history, reply, stream
 from ratchet.wire.conversation import DialectName, Message
+from ratchet.wire.dialect import MessageList
 from ratchet.wire.errors import ApiError
-from ratchet.wire.jsonio import Json, as_object
+from ratchet.wire.jsonio import Json
 from ratchet.wire.sse import write_event
 
 # Everything else in a request may reach the model, on one server or another.
@@ -16,7 +17,7 @@ _NOT_PROMPT = frozenset(
 )
 
 
-class Chat:
+class Chat(MessageList):
     name: DialectName = "chat"
     path = "chat/completions"
 
@@ -29,14 +30,6 @@ class Chat:
     write_reply = staticmethod(reply.write_reply)
     write_stream = staticmethod(stream.write_stream)
     write_error = staticmethod(openai_common.error_envelope)
-
-    def turns(self, body: Json) -> list[Any]:
-        turns = body.get("messages")
-        return turns if type(turns) is list else []
-
-    def last_reply_start(self, turns: list[Any]) -> int:
-        backwards = range(len(turns) - 1, 0, -1)
-        return next((at for at in backwards if as_object(turns[at]).get("role") == "assistant"), 0)
 
     def prompt_fields(self, body: Json) -> list[Any]:
         return [item for item in body.items() if item[0] not in _NOT_PROMPT]

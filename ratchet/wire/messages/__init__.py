@@ -4,8 +4,9 @@ from typing import Any
 
 from ratchet.wire import caching
 from ratchet.wire.conversation import DialectName
+from ratchet.wire.dialect import MessageList
 from ratchet.wire.errors import ApiError
-from ratchet.wire.jsonio import Json, as_object
+from ratchet.wire.jsonio import Json
 from ratchet.wire.messages import demand, history, reply, request, stream, tools
 from ratchet.wire.sse import write_event
 
@@ -25,7 +26,7 @@ _ERROR_TYPES = {
 }
 
 
-class Messages:
+class Messages(MessageList):
     name: DialectName = "messages"
     path = "messages"
 
@@ -38,14 +39,6 @@ class Messages:
     read_reply = staticmethod(reply.read_reply)
     write_reply = staticmethod(reply.write_reply)
     write_stream = staticmethod(stream.write_stream)
-
-    def turns(self, body: Json) -> list[Any]:
-        turns = body.get("messages")
-        return turns if type(turns) is list else []
-
-    def last_reply_start(self, turns: list[Any]) -> int:
-        backwards = range(len(turns) - 1, 0, -1)
-        return next((at for at in backwards if as_object(turns[at]).get("role") == "assistant"), 0)
 
     def prompt_fields(self, body: Json) -> list[Any]:
         return [
