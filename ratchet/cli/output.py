@@ -1,6 +1,7 @@
 """Printing. Text from runs, skills and providers is only ever shown, never obeyed by the terminal."""
 
 import json
+import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
@@ -37,16 +38,24 @@ def _inert(text: str) -> str:
     return shown.encode(encoding, "replace").decode(encoding)
 
 
+def _print(text: str, *, err: bool = False) -> None:
+    """A reader that leaves early, as `head` does, must not end the command or change its exit status."""
+    try:
+        typer.echo(text, err=err)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), (sys.stderr if err else sys.stdout).fileno())
+
+
 def say(text: str = "", *, colour: str | None = None, bold: bool = False) -> None:
-    typer.secho(_inert(text), fg=colour, bold=bold or None)
+    _print(typer.style(_inert(text), fg=colour, bold=bold or None))
 
 
 def note(text: str) -> None:
-    typer.echo(_inert(text), err=True)
+    _print(_inert(text), err=True)
 
 
 def print_json(value: Any) -> None:
-    typer.echo(json.dumps(value, indent=2))
+    _print(json.dumps(value, indent=2))
 
 
 def write_report(path: Path, text: str) -> None:
