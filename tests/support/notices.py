@@ -53,7 +53,8 @@ class Receiver:
         return web.Response(status=status, headers=headers, text=None if status == 204 else str(request.url))
 
     async def next(self):
-        return await asyncio.wait_for(self._arrivals.get(), 60)
+        async with asyncio.timeout(60):
+            return await self._arrivals.get()
 
 
 @contextlib.asynccontextmanager
