@@ -3,11 +3,13 @@
 import base64
 from dataclasses import dataclass, field
 from typing import Literal
+from urllib.parse import urlsplit
 
 import httpx
 
 from ratchet.config.errors import UserError
 from ratchet.config.settings import Settings
+from ratchet.proxy.access import is_loopback
 
 Service = Literal["Slack", "Telegram", "JSON"]
 
@@ -24,7 +26,8 @@ class Destination:
     service: Service
     url: httpx.URL = field(repr=False)
     signing_key: bytes | None = field(repr=False)
-    public_url: str
+    # None where a link to a page would only be refused.
+    dashboard: str | None
 
 
 def destination_of(settings: Settings) -> Destination | None:
@@ -38,7 +41,14 @@ def destination_of(settings: Settings) -> Destination | None:
         if not (bot.startswith("bot") and method.lower() == "sendmessage" and url.params.get("chat_id")):
             raise UserError(f"For Telegram, RATCHET_NOTIFY_WEBHOOK must have the form {_TELEGRAM_URL}.")
     key = _signing_key(secret.get_secret_value()) if secret and service == "JSON" else None
-    return Destination(service, url, key, settings.ratchet_public_url.rstrip("/"))
+    return Destination(service, url, key, _dashboard(settings))
+
+
+def _dashboard(settings: Settings) -> str | None:
+    """A public host shows nobody the operator's pages, and any other needs a login from beyond loopback."""
+    url = settings.ratchet_public_url.rstrip("/")
+    can_enter = settings.ratchet_operator_token or is_loopback(urlsplit(url).hostname or "")
+    return url if can_enter and not settings.ratchet_public_mode else None
 
 
 def _parsed(text: str) -> httpx.URL:

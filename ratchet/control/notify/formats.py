@@ -24,7 +24,7 @@ class Post(NamedTuple):
 
 
 def post_for(to: Destination, message_id: str, notice: Notice, now: float) -> Post:
-    link, headers = to.public_url + notice.path, {"content-type": "application/json"}
+    link, headers = to.dashboard and to.dashboard + notice.path, {"content-type": "application/json"}
     if to.service == "Slack":
         return Post(headers, dumps(_slack(notice, link)))
     if to.service == "Telegram":
@@ -59,29 +59,26 @@ def _escaped(text: str) -> str:
     return html.escape(text, quote=False)
 
 
-def _slack(notice: Notice, link: str) -> Json:
+def _slack(notice: Notice, link: str | None) -> Json:
     lines = _lines(notice)
     body = _escaped(_fitted(lines, _SLACK_SECTION_CHARS, lambda text: _utf16_units(_escaped(text))))
-    opener = f"<{_escaped(link).replace('|', '%7C')}|Open in Ratchet>"
-    return {
-        # For a phone's notification. The channel shows the blocks.
-        "text": notice.headline,
-        "blocks": [
-            {"type": "header", "text": {"type": "plain_text", "text": notice.headline}},
-            {"type": "section", "text": {"type": "plain_text", "text": body, "emoji": False}},
-            {"type": "context", "elements": [{"type": "mrkdwn", "text": opener, "verbatim": True}]},
-        ],
-        "unfurl_links": False,
-        "unfurl_media": False,
-    }
+    blocks: list[Json] = [
+        {"type": "header", "text": {"type": "plain_text", "text": notice.headline}},
+        {"type": "section", "text": {"type": "plain_text", "text": body, "emoji": False}},
+    ]
+    if link:
+        opener = f"<{_escaped(link).replace('|', '%7C')}|Open in Ratchet>"
+        blocks.append({"type": "context", "elements": [{"type": "mrkdwn", "text": opener, "verbatim": True}]})
+    # The text is for a phone's notification. The channel shows the blocks.
+    return {"text": notice.headline, "blocks": blocks, "unfurl_links": False, "unfurl_media": False}
 
 
 def _utf16_units(text: str) -> int:
     return len(text.encode("utf-16-le")) // 2
 
 
-def _telegram(notice: Notice, link: str) -> Json:
+def _telegram(notice: Notice, link: str | None) -> Json:
     # Anywhere but in a code block, Telegram makes links of addresses, @names and /commands.
     body = _escaped(_fitted(_lines(notice), _TELEGRAM_BODY_UNITS, _utf16_units))
-    text = f"<b>{_escaped(notice.headline)}</b>\n<pre>{body}</pre>\n{_escaped(link)}"
+    text = f"<b>{_escaped(notice.headline)}</b>\n<pre>{body}</pre>" + (f"\n{_escaped(link)}" if link else "")
     return {"text": text, "parse_mode": "HTML", "link_preview_options": {"is_disabled": True}}

@@ -22,8 +22,8 @@ LINK = "https://ratchet.example/verdicts/v1"
 
 
 def destination(project, url, **env):
-    env |= {"RATCHET_NOTIFY_WEBHOOK": url, "RATCHET_PUBLIC_URL": "https://ratchet.example/"}
-    return destination_of(project.config(**env).settings)
+    usual = {"RATCHET_PUBLIC_URL": "https://ratchet.example/", "RATCHET_OPERATOR_TOKEN": "t" * 32}
+    return destination_of(project.config(RATCHET_NOTIFY_WEBHOOK=url, **usual | env).settings)
 
 
 def body_for(to, *lines, **fields):
@@ -67,6 +67,14 @@ def test_telegram_gets_users_text_only_inside_a_code_block(project):
     assert (body["chat_id"], body["parse_mode"]) == ("-100", "HTML")
     inside = re.fullmatch(f"<b>Ratchet: BLOCK</b>\n<pre>([^<>\n]*)</pre>\n{LINK}", body["text"])[1]
     assert html.unescape(inside).split() == MARKUP[:-1].split()
+
+
+@pytest.mark.parametrize("env", [{"RATCHET_PUBLIC_MODE": "true"}, {"RATCHET_OPERATOR_TOKEN": ""}])
+def test_no_link_is_given_to_a_page_that_would_be_refused(project, env):
+    plain, slack, telegram = (body_for(destination(project, url, **env)) for url in (PLAIN, SLACK, TELEGRAM))
+    assert plain["data"]["url"] is None
+    assert [block["type"] for block in slack["blocks"]] == ["header", "section"]
+    assert telegram["text"].endswith("</pre>")
 
 
 def test_any_text_fits_and_keeps_its_last_line(project):

@@ -1,5 +1,6 @@
 import contextlib
 import itertools
+import socket
 from email.utils import formatdate
 
 import httpx
@@ -13,7 +14,6 @@ from ratchet.control.notify.posting import MAX_RETRY_AFTER_S, open_client, retry
 from ratchet.control.notify.sender import GIVE_UP_AFTER_S, Sender, backoff
 from ratchet.control.notify.status import status_of
 from tests.support.notices import URL_SECRET, notice
-from tests.support.project import free_port
 
 
 @contextlib.asynccontextmanager
@@ -81,7 +81,9 @@ async def test_a_rejected_message_blocks_no_other_and_is_given_up_at_last(projec
 async def test_the_url_reaches_no_log_file_or_status(project, outbox, receiver, monkeypatch):
     receiver.answers = [(404, {})]
     await outbox.add([notice()], {}, 0)
-    closed = f"http://127.0.0.1:{free_port()}/{URL_SECRET}"
+    # Bound, so that nobody else can take its port, and not listening.
+    (deaf := project.enter_context(socket.socket())).bind(("127.0.0.1", 0))
+    closed = f"http://127.0.0.1:{deaf.getsockname()[1]}/{URL_SECRET}"
     for url, cause in ((receiver.url, "it answered 404"), (closed, "ConnectError")):
         with capture_logs() as logs:
             monkeypatch.setattr(sender_module, "log", sender_module.structlog.get_logger())
