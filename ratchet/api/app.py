@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import hashlib
+import html
 import re
 import secrets
 import time
@@ -132,7 +133,8 @@ def _hide_secrets(response: Response, hidden: Collection[str]) -> None:
     """The last line of defence, for a key that someone has pasted into a skill, say."""
     original = body = bytes(getattr(response, "body", b""))
     for secret in sorted((each for each in hidden if len(each) >= SHORTEST_SECRET), key=len, reverse=True):
-        for form in (dumps(secret)[1:-1], secret.encode(errors="replace")):
+        in_page = html.escape(secret, quote=False).replace('"', "&#34;").replace("'", "&#39;")
+        for form in (dumps(secret)[1:-1], *(text.encode(errors="replace") for text in (in_page, secret))):
             body = body.replace(form, HIDDEN.encode())
     if body != original:
         response.body = body

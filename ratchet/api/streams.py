@@ -76,7 +76,8 @@ class _Stream(Response):
                 await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
                 if scope["method"] != "HEAD":
                     await self._until_either_side_ends(receive, send)
-            await asyncio.wait_for(send({"type": "http.response.body"}), _FAREWELL_S)
+            async with asyncio.timeout(_FAREWELL_S):
+                await send({"type": "http.response.body"})
         except TimeoutError:
             raise ConnectionAbortedError("the client has stopped reading") from None
 

@@ -30,6 +30,14 @@ class CheckResult(Struct, frozen=True):
     checked: Checked
     # With stand-ins in place of personal data.
     outward: Verdict
+    # It was cut short, and a job with the same `resume_as` goes on from what it paid for.
+    is_resumable: bool = False
+
+
+def met_outage(verdict: Verdict) -> bool:
+    """The upstream failed, and left the edit undecided. A cap that did so too comes first."""
+    has_failed = any(doubt.cause == "upstream" for doubt in verdict.doubts)
+    return verdict.decision == "WARN" and has_failed and not verdict.held_by_cap
 
 
 # Replays played, and replays asked for so far.

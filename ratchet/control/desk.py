@@ -5,8 +5,9 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from ratchet.control.edit import Action, Actor, Edit, EditState
+from ratchet.control.edit import Action, Actor, Edit, EditAction, EditState, VerdictAction
 from ratchet.gate.pair import Pair
+from ratchet.gate.summary import next_step
 from ratchet.gate.verdict import Verdict
 from ratchet.store.page import Page
 
@@ -18,6 +19,15 @@ class Judged(Struct, frozen=True):
     edit: Edit | None = None
     # What can be done about it now.
     actions: tuple[Action, ...] = ()
+    # A verdict of `ratchet check` whose goldens have been re-blessed, edited or removed since.
+    is_overtaken: bool = False
+
+    @property
+    def next_step(self) -> str | None:
+        """Only for `ratchet check`. An edit has its `why`, and the actions."""
+        if self.is_overtaken:
+            return "its goldens have changed since, so run `ratchet check` again"
+        return None if self.edit else next_step(self.verdict)
 
 
 class Desk(Protocol):
@@ -35,8 +45,8 @@ class Desk(Protocol):
 
     async def pair(self, verdict_id: str, golden_id: str) -> Pair | None: ...
 
-    async def act(self, action: Action, verdict_id: str, by: Actor) -> Judged:
+    async def act(self, action: VerdictAction, verdict_id: str, by: Actor) -> Judged:
         """Raises ApiError: 404 for an unknown id, 409 where the action does not apply."""
 
-    async def replay(self, edit_id: str, by: Actor) -> Edit:
-        """Queues a fresh check, and returns at once. Raises as `act` does."""
+    async def act_on_edit(self, action: EditAction, edit_id: str, by: Actor) -> Edit:
+        """Whatever its verdict, and with none too. A replay is only queued. Raises as `act` does."""

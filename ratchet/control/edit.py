@@ -13,6 +13,8 @@ EditState = Literal[
     "queued", "checking", "merged", "held", "rejected", "rolled_back", "superseded", "observed"
 ]
 Action = Literal["approve", "rollback", "rebless", "replay"]
+VerdictAction = Literal["approve", "rollback", "rebless"]
+EditAction = Literal["approve", "rollback", "replay"]
 Actor = Literal["guard", "cli", "api"]
 
 

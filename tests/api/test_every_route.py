@@ -25,7 +25,7 @@ STREAM = "/api/v1/events"
 # Opening a route to visitors, or taking it outside the login, takes a change here too.
 PUBLIC_ACTIONS = {
     "/api/v1/simulate/{scenario}",
-    "/api/v1/edits/{id}/replay",
+    *(f"/api/v1/edits/{{id}}/{action}" for action in ("approve", "rollback", "replay")),
     *(f"/api/v1/verdicts/{{id}}/{action}" for action in ("approve", "rollback", "rebless")),
 }
 NEVER_PUBLIC = (

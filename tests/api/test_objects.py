@@ -129,6 +129,17 @@ async def test_a_rejected_edit_is_read_approved_rolled_back_and_queued_again(liv
     assert (queued.status_code, queued.json()["state"]) == (202, "queued")
 
 
+async def test_an_edit_with_no_verdict_is_rolled_back_and_approved(lived_in, api):
+    path, skill = f"/edits/{lived_in.ids.edit}", lived_in.root / "skills/refunds/SKILL.md"
+    await api.post(f"{path}/replay")
+    for action, state in [("rollback", "rolled_back"), ("approve", "merged"), ("rollback", "rolled_back")]:
+        assert f'data-post="{V1}{path}/{action}"' in (await api.get(api.url + path)).text
+        edit = (await api.post(f"{path}/{action}")).json()
+        assert (edit["state"], edit["verdict_id"], edit["steps"][-1]["by"]) == (state, None, "api")
+        assert (lived_in.mark in skill.read_text()) == (state == "merged")
+    assert outcome(await api.post(f"{path}/rollback")) == "409 not_applicable"
+
+
 async def test_doctor_runs_once_for_many_with_the_servers_settings(project, monkeypatch):
     started, start = [], asyncio.create_subprocess_exec
     monkeypatch.setattr(

@@ -44,17 +44,10 @@ def clock_time(unix_ms: int) -> str:
     return f"{datetime.fromtimestamp(unix_ms / 1000, UTC):%d %b %Y, %H:%M} UTC"
 
 
-def duration(ms: float) -> str:
-    if ms < 1000:
-        return f"{ms:.0f} ms"
-    return f"{ms / 1000:.1f} s" if ms < 120_000 else f"{ms / 60_000:.0f} min"
-
-
 FILTERS: dict[str, Any] = {
     "clock_time": clock_time,
     "count_of": count_of,
     "dollars": dollars,
-    "duration": duration,
     "iso_time": iso_time,
     "number": "{:,}".format,
     "page_of": page_of,

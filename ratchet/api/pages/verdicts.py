@@ -1,7 +1,6 @@
 """Edits, their verdicts, and a golden beside its replay."""
 
 import asyncio
-import contextlib
 from typing import get_args
 
 from starlette.responses import Response
@@ -12,11 +11,9 @@ from ratchet.api.pages.diffs import read_diff
 from ratchet.api.pages.lookup import asked, edits_of, find_edit, find_verdict, missing, verdicts_of
 from ratchet.api.pages.render import render
 from ratchet.api.route import Route, Visit
-from ratchet.config.errors import UserError
+from ratchet.api.v1.desks import as_they_stand
 from ratchet.control.desk import Judged
 from ratchet.control.edit import Edit, EditState
-from ratchet.control.views.goldens import have_moved_on
-from ratchet.gate.summary import next_step
 from ratchet.gate.verdict import GoldenResult, Outcome, Verdict
 from ratchet.traces.runs import first_request
 
@@ -37,7 +34,7 @@ async def edit_list(visit: Visit) -> Response:
 
 
 async def verdict_page(visit: Visit) -> Response:
-    _, judged = await find_verdict(visit)
+    [judged] = await as_they_stand(visit, [(await find_verdict(visit))[1]])
     return await _show(visit, judged.edit, judged)
 
 
@@ -54,21 +51,15 @@ async def _show(visit: Visit, edit: Edit | None, judged: Judged | None) -> Respo
     # A visitor learns that a cap was reached, and nothing of the host's money.
     caps = await cap_views(visit) if refusals and not visit.is_public else []
     diff = verdict.diff if verdict else edit.diff if edit else ""
-    actions, step = judged.actions if judged else (), next_step(verdict) if verdict and not edit else None
-    if verdict and not edit and "rebless" in actions:
-        # A broken golden file must not hide the verdict.
-        with contextlib.suppress(UserError):
-            if await have_moved_on(visit.backend.config, await visit.backend.traces(), verdict.id):
-                actions, step = (), "its goldens have changed since, so run `ratchet check` again"
     return await render(
         visit,
         "verdict.html",
         edit=edit,
         verdict=verdict,
-        actions=actions,
+        actions=judged.actions if judged else (),
         goldens=goldens,
         files=await asyncio.to_thread(read_diff, diff),
-        next_step=step,
+        next_step=judged.next_step if judged else None,
         refusals=refusals,
         # A refusal ends with the command for the cap that made it.
         caps=[cap for cap in caps if cap.command and any(cap.command in each for each in refusals)],

@@ -1,11 +1,15 @@
 """Reads across the desks that one visitor may see: their Simulate session's, then the operator's."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
+
+from msgspec.structs import replace
 
 from ratchet.api.replies import not_found, paging
 from ratchet.api.route import Visit
-from ratchet.control.desk import Desk
+from ratchet.config.errors import UserError
+from ratchet.control.desk import Desk, Judged
+from ratchet.control.views.goldens import overtaken
 from ratchet.store.page import BadCursor, Page
 from ratchet.wire.errors import ApiError
 
@@ -47,3 +51,14 @@ async def find(
         message = f"That {what} is not from your own Simulate session. Start a scenario to get one."
         raise ApiError(403, "not_owner", message)
     raise not_found(what, given)
+
+
+async def as_they_stand(visit: Visit, verdicts: Sequence[Judged]) -> list[Judged]:
+    """A verdict of `ratchet check` has no record of its re-bless, so only the goldens can tell of one."""
+    ids = [each.verdict.id for each in verdicts if not each.edit and "rebless" in each.actions]
+    try:
+        over = await overtaken(visit.backend.config, await visit.backend.traces(), ids) if ids else ()
+    except UserError:
+        # A broken golden file must not hide the verdicts.
+        over = ()
+    return [replace(j, actions=(), is_overtaken=True) if j.verdict.id in over else j for j in verdicts]

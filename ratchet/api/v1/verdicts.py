@@ -8,23 +8,27 @@ from ratchet.api.operations import PAGING, array, one_of, operation, page_of, pa
 from ratchet.api.replies import json_reply, not_found, page_reply
 from ratchet.api.route import Route, Visit
 from ratchet.api.v1 import filters, schemas
-from ratchet.api.v1.desks import find, page_across
+from ratchet.api.v1.desks import as_they_stand, find, page_across
 from ratchet.control.desk import Desk, Judged
-from ratchet.control.edit import Action, Edit, EditState, edit_json
+from ratchet.control.edit import Edit, EditAction, EditState, VerdictAction, edit_json
 from ratchet.gate.report.as_json import finding_json, verdict_json
 from ratchet.wire.chat.history import portable_message
 from ratchet.wire.jsonio import Json
 
 
 def judged_json(judged: Judged) -> Json:
-    edit, shown = judged.edit, verdict_json(judged.verdict)
-    return shown | {
-        # That advice is for `ratchet check`. An edit has its `why`, and the actions.
-        "next": None if edit else shown["next"],
+    edit = judged.edit
+    return verdict_json(judged.verdict) | {
+        "next": judged.next_step,
         "edit": edit_json(edit) if edit else None,
         "actions": judged.actions,
         "recorded": bool(edit and edit.recorded),
     }
+
+
+async def _verdict_reply(visit: Visit, judged: Judged) -> Response:
+    [judged] = await as_they_stand(visit, [judged])
+    return json_reply(judged_json(judged))
 
 
 async def _edit(visit: Visit) -> tuple[Desk, Edit]:
@@ -45,18 +49,13 @@ async def _show_edit(visit: Visit) -> Response:
     return json_reply(edit_json((await _edit(visit))[1]))
 
 
-async def _replay(visit: Visit) -> Response:
-    desk, edit = await _edit(visit)
-    return json_reply(edit_json(await desk.replay(edit.id, "api")), 202)
-
-
 async def _list_verdicts(visit: Visit) -> Response:
     page = await page_across(visit, lambda desk, cursor, limit: desk.verdicts(cursor, limit))
-    return page_reply(page, judged_json)
+    return page_reply(page._replace(items=await as_they_stand(visit, page.items)), judged_json)
 
 
 async def _show_verdict(visit: Visit) -> Response:
-    return json_reply(judged_json((await _verdict(visit))[1]))
+    return await _verdict_reply(visit, (await _verdict(visit))[1])
 
 
 async def _show_pair(visit: Visit) -> Response:
@@ -76,10 +75,19 @@ async def _show_pair(visit: Visit) -> Response:
     )
 
 
-def _action_route(action: Action, summary: str) -> Route:
+def _edit_route(action: EditAction, summary: str, status: int = 200) -> Route:
+    async def act(visit: Visit) -> Response:
+        desk, edit = await _edit(visit)
+        return json_reply(edit_json(await desk.act_on_edit(action, edit.id, "api")), status)
+
+    described = operation(f"{action}Edit", summary, schemas.EDIT, status=status)
+    return Route("POST", f"/api/v1/edits/{{id}}/{action}", act, "public", described)
+
+
+def _verdict_route(action: VerdictAction, summary: str) -> Route:
     async def act(visit: Visit) -> Response:
         desk, judged = await _verdict(visit)
-        return json_reply(judged_json(await desk.act(action, judged.verdict.id, "api")))
+        return await _verdict_reply(visit, await desk.act(action, judged.verdict.id, "api"))
 
     described = operation(f"{action}Verdict", summary, schemas.VERDICT)
     return Route("POST", f"/api/v1/verdicts/{{id}}/{action}", act, "public", described)
@@ -104,13 +112,9 @@ ROUTES = [
         "public",
         operation("getEdit", "Show an edit and what has become of it.", schemas.EDIT),
     ),
-    Route(
-        "POST",
-        "/api/v1/edits/{id}/replay",
-        _replay,
-        "public",
-        operation("replayEdit", "Queue a fresh check of an edit.", schemas.EDIT, status=202),
-    ),
+    _edit_route("replay", "Queue a fresh check of an edit.", 202),
+    _edit_route("approve", "Apply an edit, whatever its verdict and with none too."),
+    _edit_route("rollback", "Take an edit out of the skills, or drop one that is waiting."),
     Route(
         "GET",
         "/api/v1/verdicts",
@@ -134,7 +138,7 @@ ROUTES = [
         "public",
         operation("getPair", "Show a golden beside its replay with the new skill.", schemas.PAIR),
     ),
-    _action_route("approve", "Apply a verdict's edit, whatever was decided."),
-    _action_route("rollback", "Take a verdict's edit out of the skills again."),
-    _action_route("rebless", "Accept an intended change: its replays become the goldens."),
+    _verdict_route("approve", "Apply a verdict's edit, whatever was decided."),
+    _verdict_route("rollback", "Take a verdict's edit out of the skills again."),
+    _verdict_route("rebless", "Accept an intended change: its replays become the goldens."),
 ]

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 from ratchet.config.errors import UserError
 from ratchet.control.desk import Judged
-from ratchet.control.edit import Action, Actor, Edit, EditState
-from ratchet.control.guard.actions import Actions, unknown_edit
+from ratchet.control.edit import Actor, Edit, EditAction, EditState, VerdictAction
+from ratchet.control.guard.actions import Actions, Reblessed, unknown_edit
 from ratchet.control.guard.bare_verdicts import purged_verdict
 from ratchet.control.guard.policy import actions_for
 from ratchet.control.guard.records import Records
 from ratchet.gate.history import Stored, list_verdicts, load_checked, load_pair, stored_verdict
 from ratchet.gate.pair import Pair
 from ratchet.gate.verdict import Checked
-from ratchet.store.page import Page
-from ratchet.wire.errors import ApiError, bad_request
+from ratchet.store.page import BadCursor, Page
+from ratchet.wire.errors import ApiError
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class OperatorDesk:
     # For an actor, and the verdict that they saw. Raises NotGuarded.
     actions: Callable[[Actor, str | None], Awaitable[Actions]]
     # Accepts a verdict of `ratchet check`.
-    rebless_working: Callable[[Checked], Awaitable[object]]
+    rebless_working: Callable[[Checked], Awaitable[Reblessed]]
 
     async def edits(self, cursor: str | None, limit: int, states: Collection[EditState] = ()) -> Page[Edit]:
         page = await self.records.page(cursor, limit, states)
@@ -37,7 +37,7 @@ class OperatorDesk:
         try:
             page = await list_verdicts(self.records.traces, cursor, limit)
         except UserError:
-            raise bad_request("cursor", "the next_cursor of an earlier page") from None
+            raise BadCursor from None
         return Page([await self._judged(stored) for stored in page.items], page.next_cursor)
 
     async def verdict(self, verdict_id: str) -> Judged | None:
@@ -64,30 +64,33 @@ class OperatorDesk:
     async def pair(self, verdict_id: str, golden_id: str) -> Pair | None:
         return await load_pair(self.records.traces, verdict_id, golden_id)
 
-    async def act(self, action: Action, verdict_id: str, by: Actor) -> Judged:
+    async def act(self, action: VerdictAction, verdict_id: str, by: Actor) -> Judged:
         if not (stored := await self._stored(verdict_id)):
             raise ApiError(404, "not_found", "There is no such verdict. GET /api/v1/verdicts lists them.")
         try:
             if stored.edit_id:
-                await getattr(await self.actions(by, verdict_id), action)(stored.edit_id)
+                done = await getattr(await self.actions(by, verdict_id), action)(stored.edit_id)
             elif action != "rebless":
                 message = (
                     "That verdict is from `ratchet check`, not of a guarded edit. Use git for its files."
                 )
                 raise ApiError(409, "not_guarded", message)
             elif checked := await load_checked(self.records.traces, verdict_id):
-                await self.rebless_working(checked)
+                done = await self.rebless_working(checked)
             else:
                 raise UserError("That check kept no replays. Run `ratchet check` with RATCHET_CAPTURE on.")
+            if action == "rebless" and not done[0]:
+                named = f"`ratchet rebless {verdict_id} {done[1][0]}`"
+                raise UserError(f"What is left differs on too little evidence. {named} accepts it anyway.")
         except UserError as error:
             raise ApiError(409, "not_applicable", str(error)) from None
         return await self._judged(stored)
 
-    async def replay(self, edit_id: str, by: Actor) -> Edit:
+    async def act_on_edit(self, action: EditAction, edit_id: str, by: Actor) -> Edit:
         if not (edit := await self.edit(edit_id)):
             raise unknown_edit()
         try:
-            await (await self.actions(by, None)).replay(edit_id)
+            await getattr(await self.actions(by, None), action)(edit_id)
         except UserError as error:
             raise ApiError(409, "not_applicable", str(error)) from None
         return await self.edit(edit_id) or edit

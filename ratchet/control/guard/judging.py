@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
@@ -9,7 +10,7 @@ import structlog
 from msgspec.structs import replace
 
 from ratchet.config.errors import UserError
-from ratchet.control.checker import Checker, CheckJob
+from ratchet.control.checker import Checker, CheckJob, CheckResult
 from ratchet.control.edit import EditState
 from ratchet.control.guard.advice import advice_on
 from ratchet.control.guard.core import Guard
@@ -17,11 +18,10 @@ from ratchet.control.guard.flaws import Unreadable, require_readable, run_bit_do
 from ratchet.control.guard.intake import follow_head, take_in
 from ratchet.control.guard.locks import git_busy, in_thread
 from ratchet.control.guard.merging import conflict_text, merge, on_approved
-from ratchet.control.guard.policy import least_of, rule
+from ratchet.control.guard.policy import least_of, ruled
 from ratchet.control.guard.records import Purse, Record
 from ratchet.control.guard.repo import changes_between
 from ratchet.control.guard.versions import Conflict, skills_of
-from ratchet.gate.verdict import Verdict
 from ratchet.store.database import StoreError
 
 log = structlog.get_logger()
@@ -49,7 +49,7 @@ class Judge:
             return None
         purse = await self.purse()
         try:
-            outcome: Verdict | UserError = await self.check(record)
+            outcome: CheckResult | UserError = await self.check(record)
         except UserError as error:
             outcome = error
         except Exception as error:
@@ -92,7 +92,7 @@ class Judge:
             doubts=tuple(run_bit_doubts(*versions)),
         )
 
-    async def check(self, record: Record) -> Verdict:
+    async def check(self, record: Record) -> CheckResult:
         counts, told = [0, 0], [-1, -1]
 
         def count(played: int, asked: int) -> None:
@@ -115,9 +115,9 @@ class Judge:
         finally:
             teller.cancel()
         await tell()
-        return result.outward
+        return result
 
-    async def conclude(self, begun: Record, outcome: Verdict | UserError, purse: Purse) -> None:
+    async def conclude(self, begun: Record, outcome: CheckResult | UserError, purse: Purse) -> None:
         """`purse` is the money that there was at the start. Raises Disturbed."""
         guard = self.guard
         async with guard.turn() as turn:
@@ -130,23 +130,18 @@ class Judge:
             if isinstance(outcome, UserError):
                 return await turn.decide([_failed(record, outcome)])
             if not record.applied and await guard.version(record.edit.base) != turn.approved:
-                why = f"The approved skills changed while {outcome.id} was made, so it is checked again."
+                made = outcome.outward.id
+                why = f"The approved skills changed while {made} was made, so it is checked again."
                 return await turn.decide([record.queued(why)])
-            ruling = rule(outcome, guard.policy, record)
-            record = replace(record, failures=0).moved(
-                **ruling._asdict(),
-                verdict_id=outcome.id,
-                decision=outcome.decision,
-                simulated=outcome.simulated,
-            )
-            if ruling.state == "merged":
+            record = ruled(record, outcome, guard.policy, int(time.time() * 1000))
+            if record.edit.state == "merged":
                 touched = changes_between(turn.approved, await guard.version(record.edit.candidate))
                 if not touched.keys().isdisjoint(writes := await turn.writes()):
                     if self.is_alone:
                         await take_in(turn, writes, touching=touched)
                     raise Disturbed
                 return await merge(turn, record)
-            left = least_of(purse, await self.purse()) if ruling.waiting_for_money else None
+            left = least_of(purse, await self.purse()) if record.edit.waiting_for_money else None
             return await turn.decide([replace(record, purse=left)])
 
 

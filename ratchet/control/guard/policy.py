@@ -1,42 +1,64 @@
 """What a verdict means for an edit, what a person may do about it, and when to look."""
 
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from ratchet.config.entries import GuardEntry
+from ratchet.control.checker import CheckResult, met_outage
 from ratchet.control.edit import Action, EditState
 from ratchet.control.guard.advice import advice_on
 from ratchet.control.guard.records import Purse, Record
 from ratchet.gate.verdict import Verdict
 
 _PATIENCE_MS = 600_000
+# Few, since a call that fails with a 5xx is charged its whole reservation.
+OUTAGE_WAITS_MIN = (1, 5, 15, 30, 60, 120, 240, 480)
 
 
-class Ruling(NamedTuple):
+class _Ruling(NamedTuple):
     state: EditState
     why: str
     unchecked: bool = False
     waiting_for_money: bool = False
 
 
-def rule(verdict: Verdict, policy: GuardEntry, record: Record) -> Ruling:
+def _rule(verdict: Verdict, policy: GuardEntry, record: Record) -> _Ruling:
     causes, said = {doubt.cause for doubt in verdict.doubts}, f"{verdict.decision}: {verdict.summary}"
     is_uncovered = bool(causes) and causes <= {"uncovered", "no_evidence"}
     is_clean = all(golden.outcome not in ("regressed", "unknown", "drift") for golden in verdict.goldens)
     may_merge = policy.mode == "enforce" and not record.applied
     if may_merge and verdict.decision == "PASS":
-        return Ruling("merged", said)
+        return _Ruling("merged", said)
     if may_merge and is_uncovered and is_clean and policy.uncovered == "admit":
-        return Ruling("merged", f"Admitted unchecked, as [guard] uncovered says. {said}", unchecked=True)
+        return _Ruling("merged", f"Admitted unchecked, as [guard] uncovered says. {said}", unchecked=True)
     state: EditState = "observed" if record.applied else "rejected" if verdict.decision == "BLOCK" else "held"
     advice = advice_on(replace(record.edit, state=state, waiting_for_money=verdict.held_by_cap), verdict)
     if not verdict.held_by_cap:
-        return Ruling(state, f"{said} {advice}")
+        return _Ruling(state, f"{said} {advice}")
     # Last, since it ends with the command that raises the cap.
     refusal = next(doubt.message for doubt in verdict.doubts if doubt.cause == "cap")
-    return Ruling(state, f"A spending cap stopped its check. {advice} {refusal}", waiting_for_money=True)
+    return _Ruling(state, f"A spending cap stopped its check. {advice} {refusal}", waiting_for_money=True)
+
+
+def ruled(record: Record, result: CheckResult, policy: GuardEntry, now_ms: int) -> Record:
+    verdict, retry_at = result.outward, None
+    ruling = _rule(verdict, policy, record)
+    is_free_to_retry = met_outage(verdict) and (result.is_resumable or not verdict.replays)
+    outages = record.outages + 1 if is_free_to_retry else 0
+    if 0 < outages <= len(OUTAGE_WAITS_MIN):
+        retry_at = now_ms + OUTAGE_WAITS_MIN[outages - 1] * 60_000
+        when = f"{datetime.fromtimestamp(retry_at / 1000, UTC):%H:%M} UTC"
+        remedy = f"`ratchet doctor` tests the upstream, and `ratchet replay {record.edit.id}` checks it now."
+        ruling = ruling._replace(why=f"The upstream failed, so it is checked again at {when}. {remedy}")
+    moved = record.moved(
+        **ruling._asdict(), verdict_id=verdict.id, decision=verdict.decision, simulated=verdict.simulated
+    )
+    # An attempt that has ended would only give its verdict again.
+    attempt = record.attempt + (is_free_to_retry and not result.is_resumable)
+    return replace(moved, attempt=attempt, failures=0, outages=outages, retry_at=retry_at)
 
 
 def actions_for(record: Record, *, can_rebless: bool) -> tuple[Action, ...]:
@@ -67,6 +89,14 @@ def has_more_money(then: Purse, now: Purse, waited_ms: int) -> bool:
     return (
         now.day != then.day or grew(then.unspent, now.unspent) or (is_patient and grew(then.free, now.free))
     )
+
+
+def why_resume(record: Record, purse: Purse, now_ms: int) -> str | None:
+    """None while a paused check must still wait."""
+    if record.retry_at is not None:
+        return "The upstream is tried again." if now_ms >= record.retry_at else None
+    is_funded = record.purse and has_more_money(record.purse, purse, now_ms - record.edit.steps[-1].at)
+    return "There is money again, so its check goes on." if is_funded else None
 
 
 @dataclass

@@ -15,11 +15,10 @@ from ratchet.control.edit import Actor, Edit, EditState, Step
 from ratchet.control.guard.branch import Head
 from ratchet.control.guard.repo import Blob
 from ratchet.store.database import Database
-from ratchet.store.page import Page
+from ratchet.store.page import BadCursor, Page
 from ratchet.traces.events import publish
 from ratchet.traces.golden import Golden
 from ratchet.traces.store import Traces
-from ratchet.wire.errors import bad_request
 
 GUARD_FILE = "guard.db"
 GUARD_MIGRATIONS = (
@@ -69,6 +68,9 @@ class Record(Struct, frozen=True, kw_only=True):
     applied: tuple[str, str] | None = None
     # What money there was when a cap held it.
     purse: Purse | None = None
+    # Its checks in a row that the upstream failed, and when the next is due.
+    outages: int = 0
+    retry_at: int | None = None
     # The digest of each golden that its re-bless wrote. It is empty until the re-bless is through.
     reblessed: dict[str, str] | None = None
 
@@ -80,12 +82,21 @@ class Record(Struct, frozen=True, kw_only=True):
         self, state: EditState, why: str, by: Actor = "guard", what: str = "", **changes: Any
     ) -> "Record":
         changes = {"waiting_for_money": False} | changes
-        return self.noting(by, what or state, why, state=state, why=why, **changes)
+        return replace(self.noting(by, what or state, why, state=state, why=why, **changes), retry_at=None)
 
     def queued(self, why: str, by: Actor = "guard", what: str = "") -> "Record":
         moved = self.moved("queued", why, by, what, verdict_id=None, decision=None, unchecked=False)
         was_cut_short = self.edit.waiting_for_money or self.failures > 0
-        return replace(moved, attempt=self.attempt + (not was_cut_short), failures=0)
+        return replace(moved, attempt=self.attempt + (not was_cut_short), failures=0, outages=0)
+
+    def resumed(self, why: str) -> "Record":
+        """Queued for the same check."""
+        return replace(self.queued(why), attempt=self.attempt, outages=self.outages)
+
+    @property
+    def is_paused(self) -> bool:
+        """Its check goes on by itself."""
+        return self.edit.waiting_for_money or self.retry_at is not None
 
 
 class Books(Struct, frozen=True):
@@ -161,10 +172,9 @@ class Records:
         query = "SELECT id FROM edits WHERE state IN ('checking', 'queued') ORDER BY state, number"
         return [row[0] for row in await self._rows(query)]
 
-    async def waiting_for_money(self) -> dict[str, tuple[Purse, int]]:
-        """What money there was when each was held, and when that was."""
-        capped = await self._where("is_capped ORDER BY number")
-        return {r.edit.id: (r.purse, r.edit.steps[-1].at) for r in capped if r.purse}
+    async def paused(self) -> list[Record]:
+        """Oldest first. The column `is_capped` marks those that wait for the upstream too."""
+        return await self._where("is_capped ORDER BY number")
 
     async def named(self, given: str) -> list[str]:
         """Up to two edits whose id starts or ends with this."""
@@ -172,7 +182,7 @@ class Records:
 
     async def page(self, cursor: str | None, limit: int, states: Collection[EditState] = ()) -> Page[Record]:
         if cursor and not (cursor.isascii() and cursor.isdigit() and len(cursor) < 19):
-            raise bad_request("cursor", "the next_cursor of an earlier page")
+            raise BadCursor
         among = f"AND state IN ({', '.join('?' * len(states))})" if states else ""
         query = f"SELECT {_COLUMNS} FROM edits WHERE number < ? {among} ORDER BY number DESC LIMIT ?"
         rows = await self._rows(query, int(cursor or 2**62), *states, limit + 1)
@@ -188,7 +198,7 @@ class Records:
         def write(db: sqlite3.Connection) -> None:
             for record in records:
                 edit, bare = record.edit, replace(record, edit=replace(record.edit, diff=""))
-                keys = (edit.id, edit.state, record.versions, edit.waiting_for_money)
+                keys = (edit.id, edit.state, record.versions, record.is_paused)
                 db.execute(_UPSERT, (*keys, encode(bare), *self.traces.seal(edit.diff)))
             if books:
                 db.execute("INSERT OR REPLACE INTO books VALUES (1, ?)", (encode(books),))

@@ -15,7 +15,8 @@ from ratchet.control.guard.intake import follow_head, take_in, take_in_late
 from ratchet.control.guard.judging import Judge
 from ratchet.control.guard.locks import git_busy, in_thread
 from ratchet.control.guard.opt_in import NotGuarded
-from ratchet.control.guard.policy import Stillness, has_more_money
+from ratchet.control.guard.policy import Stillness, why_resume
+from ratchet.control.guard.records import Record
 from ratchet.control.guard.repo import Repo
 from ratchet.skills.tree import shown
 from ratchet.store.database import StoreError
@@ -24,7 +25,7 @@ from ratchet.wire.errors import ApiError
 log = structlog.get_logger()
 
 _UPKEEP_S = 30.0
-_MONEY_S = 2.0
+_PAUSED_S = 2.0
 _RETRY_S = 5.0
 # Polling works on every mount. A large folder is polled less often, so that it takes this share of a core.
 _CPU_SHARE = 0.01
@@ -76,17 +77,16 @@ class Watcher:
     async def retry_failed(self) -> None:
         """A restart is how a missing sandbox or a wrong setting is put right."""
         async with self._guard.turn() as turn:
-            failed = [record for record in await self._guard.records.in_states("held") if record.failures]
-            await turn.decide(
-                [r.queued("The guard has started again, so its check goes on.") for r in failed]
-            )
+            held = await self._guard.records.in_states("held")
+            why = "The guard has started again, so its check goes on."
+            await turn.decide([record.resumed(why) for record in held if record.failures or record.outages])
 
     async def tick(self) -> None:
         try:
             await self._watch_files()
-            if self._clock() - self._counted_at >= _MONEY_S:
+            if self._clock() - self._counted_at >= _PAUSED_S:
                 self._counted_at = self._clock()
-                await self._resume_funded()
+                await self._resume_paused()
         finally:
             await self._start_checks()
 
@@ -159,22 +159,18 @@ class Watcher:
         for edit_id in waiting[: self._max_in_flight - len(self.checks)]:
             self.checks[edit_id] = asyncio.create_task(self._judge.judge(edit_id))
 
-    async def _resume_funded(self) -> None:
+    async def _resume_paused(self) -> None:
         records = self._guard.records
-        if not await records.waiting_for_money():
+        if not (paused := await records.paused()):
             return
         purse, now = await self._judge.purse(), int(time.time() * 1000)
 
-        async def funded() -> list[str]:
-            waiting = await records.waiting_for_money()
-            return [i for i, (then, at) in waiting.items() if has_more_money(then, purse, now - at)]
+        def resumed(among: list[Record]) -> list[Record]:
+            return [record.resumed(why) for record in among if (why := why_resume(record, purse, now))]
 
-        if await funded():
+        if resumed(paused):
             async with self._guard.turn() as turn:
-                held = [await records.get(edit_id) for edit_id in await funded()]
-                await turn.decide(
-                    [r.queued("There is money again, so its check goes on.") for r in held if r]
-                )
+                await turn.decide(resumed(await records.paused()))
 
     async def _report(self, trouble: str) -> None:
         try:

@@ -5,10 +5,11 @@ from urllib.parse import quote
 
 from ratchet.config.money import dollars, usd_text
 from ratchet.config.text import count_of, shortened
+from ratchet.control.checker import met_outage
 from ratchet.control.notify.notice import Notice
 from ratchet.control.notify.outbox import Outbox
-from ratchet.gate.history import Stored, verdicts_after
-from ratchet.gate.verdict import GoldenResult
+from ratchet.gate.history import Stored, stored_verdict, verdicts_after
+from ratchet.gate.verdict import GoldenResult, Verdict
 from ratchet.traces.store import Traces
 
 _MARK = "verdict"
@@ -62,6 +63,20 @@ def verdict_notice(stored: Stored) -> Notice:
     )
 
 
+async def _is_news(traces: Traces, stored: Stored) -> bool:
+    """The guard tries a check again by itself, and need not say each time that the same thing stopped it."""
+
+    def hindrances(verdict: Verdict) -> tuple[bool, bool]:
+        return verdict.held_by_cap, met_outage(verdict)
+
+    if not (stored.edit_id and any(hindrances(stored.verdict))):
+        return True
+    query = "SELECT id FROM verdicts WHERE edit_id = ? AND number < ? ORDER BY number DESC LIMIT 1"
+    row = await traces.db.scan(lambda db: db.execute(query, (stored.edit_id, stored.number)).fetchone())
+    before = await stored_verdict(traces, row[0]) if row else None
+    return not before or hindrances(before.verdict) != hindrances(stored.verdict)
+
+
 def _place_to_start(db: sqlite3.Connection, marked: int | None, since: float) -> int:
     (last,) = db.execute(
         "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'verdicts'"
@@ -90,5 +105,6 @@ class VerdictWatch:
             await self._outbox.add([], {_MARK: number}, now)
             self._number = number
         while found := await verdicts_after(traces, self._number, _PER_STEP):
-            await self._outbox.add([verdict_notice(each) for each in found], {_MARK: found[-1].number}, now)
+            notices = [verdict_notice(each) for each in found if await _is_news(traces, each)]
+            await self._outbox.add(notices, {_MARK: found[-1].number}, now)
             self._number = found[-1].number

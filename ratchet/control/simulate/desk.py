@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import Protocol, TypeVar
 
 from ratchet.control.desk import Judged
-from ratchet.control.edit import Action, Actor, Edit, EditState
+from ratchet.control.edit import Action, Actor, Edit, EditAction, EditState, VerdictAction
 from ratchet.control.simulate.judging import Judging, Trial
 from ratchet.control.simulate.session import Attempt, Kept, Session
 from ratchet.control.simulate.shelf import unpack
@@ -51,12 +51,8 @@ class SessionDesk:
         kept = self._session.verdicts.get(verdict_id)
         return unpack(kept.trial, Trial).checked.pairs.get(golden_id) if kept else None
 
-    async def act(self, action: Action, verdict_id: str, by: Actor) -> Judged:
+    async def act(self, action: VerdictAction, verdict_id: str, by: Actor) -> Judged:
         session = self._session
-        if action == "replay":
-            kept = self._kept(verdict_id)
-            await self.replay(kept.edit_id, by)
-            return self._judged(kept)
         kept, attempt = self._allowed(action, verdict_id)
         if action == "rebless":
             about = unpack(kept.trial, Trial), attempt.candidate, attempt.base.skills
@@ -71,18 +67,19 @@ class SessionDesk:
         self._host.touch(session)
         return self._judged(kept)
 
-    async def replay(self, edit_id: str, by: Actor) -> Edit:
+    async def act_on_edit(self, action: EditAction, edit_id: str, by: Actor) -> Edit:
         if not (attempt := self._session.attempts.get(edit_id)):
             raise _not_found("edit")
-        return self._host.check_again(self._session, self._client, attempt, by)
-
-    def _kept(self, verdict_id: str) -> Kept:
-        if not (kept := self._session.verdicts.get(verdict_id)):
-            raise _not_found("verdict")
-        return kept
+        if action == "replay":
+            return self._host.check_again(self._session, self._client, attempt, by)
+        if not attempt.edit.verdict_id:
+            raise ApiError(409, "not_applicable", f"In Simulate, {action} needs a verdict. Wait for one.")
+        await self.act(action, attempt.edit.verdict_id, by)
+        return attempt.edit
 
     def _allowed(self, action: Action, verdict_id: str) -> tuple[Kept, Attempt]:
-        kept = self._kept(verdict_id)
+        if not (kept := self._session.verdicts.get(verdict_id)):
+            raise _not_found("verdict")
         attempt, offered = self._session.attempts[kept.edit_id], self._session.actions(kept)
         if action not in offered:
             remedy = f"You can: {', '.join(offered)}." if offered else "Wait for the edit's latest verdict."

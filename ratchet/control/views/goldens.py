@@ -141,15 +141,17 @@ async def golden_detail(config: Config, traces: Traces, golden_id: str) -> Golde
     raise NotFound(f"There is no golden {golden_id[:200]!r}. See `ratchet goldens list` for the ids.")
 
 
-async def have_moved_on(config: Config, traces: Traces, verdict_id: str) -> bool:
-    """Whether every golden that the verdict could replace has since been re-blessed, edited or removed."""
-    checked, library = await load_checked(traces, verdict_id), Library(config, traces)
-    if not (checked and checked.successors):
-        return False
+async def overtaken(config: Config, traces: Traces, verdict_ids: Collection[str]) -> set[str]:
+    """The verdicts whose every change to accept is to a golden that has changed or gone since."""
+    library, found = Library(config, traces), set()
     goldens = await library.goldens()
-    return not await asyncio.to_thread(
-        lambda: still_as_checked(checked, goldens, library, SkillFinder.lenient(config).public_values())
-    )
+    public = await asyncio.to_thread((await skill_finder(config, traces)).public_values)
+    for verdict_id in verdict_ids:
+        if (checked := await load_checked(traces, verdict_id)) and checked.successors:
+            left = await asyncio.to_thread(still_as_checked, checked, goldens, library, public)
+            if not any(checked.successors[golden.id].established for golden in left):
+                found.add(verdict_id)
+    return found
 
 
 async def unbless(config: Config, traces: Traces, golden_id: str) -> Json:

@@ -190,7 +190,11 @@ async def test_a_pair_and_its_reblessed_golden_say_which_call_no_tool_answered(p
         assert "No result None was recorded" in words(pair) and "cassette_miss" not in pair.text
         assert "No real tool" not in words(await api.get("/goldens/g"))
         assert "ratchet rebless Re-bless" in words(await api.get(f"/verdicts/{verdict}"))
-        await api.post(f"/api/v1/verdicts/{verdict}/rebless")
+        path = f"/api/v1/verdicts/{verdict}"
+        assert (await api.get(path)).json()["actions"] == ["rebless"]
+        done = (await api.post(f"{path}/rebless")).json()
+        assert done["actions"] == [] and "rebless" not in done["next"]
+        assert [done] == [(await api.get(path)).json()] == (await api.get("/api/v1/verdicts")).json()["items"]
         page = words(await api.get(f"/verdicts/{verdict}"))
         assert "its goldens have changed since" in page and "Re-bless" not in page
         assert "No real tool has answered its calls to issue_refund" in words(await api.get("/goldens/g"))
@@ -218,6 +222,13 @@ async def test_settings_give_sources_and_prices_and_no_secret(project, upstream)
     assert "acme-judge arena ratchet.toml no price" in words(answer)
     assert KEY not in answer.text and "very-secret-path" not in answer.text
     assert "1 of 2 are fine fail ports One is taken. ok disk" in checks
+
+
+async def test_a_secret_is_hidden_though_the_page_has_escaped_it(project):
+    hook = "https://hooks.example/in?team=7&token='very-secret'"
+    backend = showing(doubt=Doubt("cap", f"It posts to {hook}."))
+    async with open_api(project, backend=backend, RATCHET_NOTIFY_WEBHOOK=hook) as api:
+        assert "It posts to [hidden]." in words(await api.get("/verdicts/v"))
 
 
 async def test_static_files_are_validated_and_stay_inside_their_folder(project):

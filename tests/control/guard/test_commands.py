@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import dataclasses
+from unittest import mock
 
 import pytest
 
@@ -26,6 +28,9 @@ async def test_with_no_opt_in_the_desk_serves_the_verdicts_of_check(project, ups
         with pytest.raises(ApiError) as raised:
             await desk.act("approve", verdict["id"], "api")
         assert (raised.value.status, raised.value.code) == (409, "not_guarded")
+        with pytest.raises(ApiError, match=f"ratchet rebless {verdict['id']} g0"):
+            doubting = dataclasses.replace(desk, rebless_working=mock.AsyncMock(return_value=([], ["g0"])))
+            await doubting.act("rebless", verdict["id"], "api")
         await desk.act("rebless", verdict["id"], "api")
         assert (await guard_status(services))[0] == "ok"
     assert "still to accept" in refused(project, "rebless", verdict["id"])

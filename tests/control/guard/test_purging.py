@@ -20,7 +20,7 @@ async def test_an_edit_whose_verdict_was_purged_can_still_be_decided(guarded, pr
     assert judged.verdict.doubts
     assert (await guarded.desk.act("approve", held.verdict_id, "api")).edit.state == "merged"
     assert "ODD" in guarded.text()
-    await guarded.desk.replay(rejected.id, "api")
+    await guarded.desk.act_on_edit("replay", rejected.id, "api")
     again = await guarded.settle()
     assert (again.state, "+Be BAD" in again.diff) == ("rejected", True)
 

@@ -3,6 +3,7 @@
 from unittest import mock
 
 import pytest
+from aiohttp import web
 
 from ratchet.control.guard.watch import Watcher
 from ratchet.daemon.guarding import judge_for
@@ -69,6 +70,23 @@ async def test_a_check_that_a_cap_held_goes_on_from_what_it_paid_for(project, up
         await watcher.checks[edit.id]
     # Eight replays of three calls each.
     assert ((await guarded.edits())[0].state, len(upstream.requests)) == ("merged", 24)
+
+
+async def test_an_edit_written_while_the_upstream_is_down_merges_once_it_is_back(
+    project, upstream, guarded, monkeypatch
+):
+    async def refuse(request, body):
+        return web.json_response({"error": {"message": "Not now."}}, status=401)
+
+    monkeypatch.setattr("ratchet.control.guard.policy.OUTAGE_WAITS_MIN", (0,))
+    edit, upstream.handler = await queued(guarded, "Look up", "Fetch"), refuse
+    assert "checked again at" in ratchet_json(project, "replay", edit.id, status=3)["why"]
+    upstream.handler = None
+    async with project.services() as services:
+        watcher = Watcher(judge_for(services, guarded.guard), mock.AsyncMock(), 1)
+        await watcher.tick()
+        await watcher.checks[edit.id]
+    assert (await guarded.edits())[0].state == "merged"
 
 
 async def test_front_matter_that_no_longer_loads_is_held_though_no_model_would_see_it(guarded):

@@ -6,6 +6,7 @@ import pytest
 from ratchet.config.errors import UserError
 from ratchet.control.guard.policy import has_more_money
 from ratchet.control.guard.records import Purse
+from ratchet.store.page import BadCursor
 from ratchet.traces.events import events_after
 from ratchet.wire.errors import ApiError
 from tests.support.commands import ratchet
@@ -227,8 +228,9 @@ async def test_the_desk_pages_and_refuses_what_it_does_not_know(guarded):
     assert not (await desk.edits(None, 2, ["merged"])).items
     assert await desk.edit("\ud800") is await desk.verdict("nothing") is None
     for call in (desk.edits("x", 1), desk.verdicts("x", 1)):
-        assert await refusal(call) == (400, "invalid_request")
-    for call in (desk.replay("x", "api"), desk.act("approve", "x", "api")):
+        with pytest.raises(BadCursor):
+            await call
+    for call in (desk.act_on_edit("replay", "x", "api"), desk.act("approve", "x", "api")):
         assert await refusal(call) == (404, "not_found")
     judged = await desk.act("approve", first.items[0].verdict_id, "api")
     assert (judged.edit.state, judged.actions, judged.edit.steps[-1].by) == ("merged", ("rollback",), "api")

@@ -13,6 +13,7 @@ from ratchet.control.notify.digest import look_for_held
 from ratchet.control.notify.verdicts import VerdictWatch
 from ratchet.daemon.notifying import notify_forever
 from ratchet.gate.history import save_verdict
+from ratchet.gate.verdict import Doubt
 from ratchet.store.page import Page
 from tests.support.money import spend
 from tests.support.notices import verdict
@@ -112,6 +113,18 @@ async def test_a_store_that_was_replaced_is_read_from_its_start(project, outbox)
         await save_verdict(await services.traces(), None, verdict("v1"))
         await VerdictWatch(outbox, time.time() - 60).look(await services.traces(), 0)
     assert [notice.data["id"] for notice in await outbox.take()] == ["v1"]
+
+
+async def test_a_check_that_is_stopped_again_by_the_same_thing_is_told_once(project, outbox):
+    story = [("a", "upstream"), ("b", "upstream"), ("a", "upstream"), ("a", "cap"), ("a", "cap")]
+    story += [("a", "undecided"), ("a", "undecided"), (None, "upstream"), (None, "upstream")]
+    async with project.services() as services:
+        traces = await services.traces()
+        for number, (edit_id, cause) in enumerate(story):
+            warn = verdict(str(number), decision="WARN", doubts=(Doubt(cause, "So."),))
+            await save_verdict(traces, None, warn, edit_id=edit_id)
+        await VerdictWatch(outbox, 0).look(traces, 0)
+    assert "".join(notice.data["id"] for notice in await outbox.take()) == "0135678"
 
 
 @pytest.mark.parametrize("url", ["", "not a url"])

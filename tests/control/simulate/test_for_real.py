@@ -50,7 +50,7 @@ async def test_a_visitor_is_blocked_reblesses_and_passes_on_the_hosts_provider(p
         assert "delete_order" in {call.name for message in pair.replay for call in message.tool_calls}
 
         assert (await desk.act("rebless", verdict.id, "api")).edit.state == "merged"
-        assert (await ended(desk, await desk.replay(edit.id, "api"))).decision == "PASS"
+        assert (await ended(desk, await desk.act_on_edit("replay", edit.id, "api"))).decision == "PASS"
 
         books, traces = await today(await services.ledger()), await services.traces()
         assert {purpose for purpose, amount in books.by_purpose.items() if amount} == {"simulate"}

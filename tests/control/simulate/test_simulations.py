@@ -116,7 +116,7 @@ async def test_five_run_twenty_wait_in_order_and_the_next_is_refused(host):
     done = await host.ended(edits[0], "s0")
     assert [(await host.desk(f"s{n}").edit(edits[n].id)).state for n in (5, 6)] == ["checking", "queued"]
     assert (await host.start("late")).state == "queued"
-    assert await refusal(host.desk("s0").replay(done.id, "api")) == BUSY
+    assert await refusal(host.desk("s0").act_on_edit("replay", done.id, "api")) == BUSY
     assert await host.desk("s0").edit(done.id) == done
 
 
@@ -132,12 +132,13 @@ async def test_a_client_and_a_session_each_get_one_run_at_a_time(host):
     done = await host.run("a")
     host.turns = asyncio.Semaphore(0)
     running = await host.start("b", client="ip-a")
+    assert (await refusal(host.desk("b").act_on_edit("approve", running.id, "api")))[0] == 409
     assert await refusal(host.start("c", client="ip-a")) == BUSY
     assert await refusal(host.start("b", client="elsewhere")) == BUSY
-    assert await refusal(host.desk("a").replay(done.id, "api")) == BUSY
+    assert await refusal(host.desk("a").act_on_edit("replay", done.id, "api")) == BUSY
     host.turns.release()
     await host.ended(running, "b")
-    assert (await host.desk("a").replay(done.id, "api")).state == "checking"
+    assert (await host.desk("a").act_on_edit("replay", done.id, "api")).state == "checking"
 
 
 async def test_a_session_reverts_on_time_but_never_during_its_run(host):
@@ -175,7 +176,7 @@ async def test_actions_change_one_visitors_copy_and_can_be_undone_in_order(host)
     desk = host.desk("a")
     assert await desk.verdict(other.verdict_id) is await desk.edit(other.id) is None
     assert await refusal(desk.act("approve", other.verdict_id, "api")) == NOT_FOUND
-    assert await refusal(desk.replay(other.id, "api")) == NOT_FOUND
+    assert await refusal(desk.act_on_edit("replay", other.id, "api")) == NOT_FOUND
     assert (await refusal(desk.act("rollback", first.verdict_id, "api")))[0] == 409
     assert (await desk.act("approve", first.verdict_id, "api")).actions == ("rollback", "replay")
 
@@ -185,9 +186,9 @@ async def test_actions_change_one_visitors_copy_and_can_be_undone_in_order(host)
     assert (await host.run("b", "reword")).base == first.base
     assert (await refusal(desk.act("rollback", first.verdict_id, "api")))[0] == 409
     for edit in (second, first):
-        assert (await desk.act("rollback", edit.verdict_id, "api")).edit.state == "rolled_back"
+        assert (await desk.act_on_edit("rollback", edit.id, "api")).state == "rolled_back"
     assert (await desk.verdict(second.verdict_id)).actions == ("replay",), "its base has moved"
-    again = await host.ended(await desk.replay(second.id, "api"))
+    again = await host.ended(await desk.act_on_edit("replay", second.id, "api"))
     assert (again.base, again.state) == (first.base, "merged")
 
     assert (await host.run("a", "reword")).candidate == again.candidate, "an edit is never applied twice"
@@ -205,7 +206,7 @@ async def test_memory_is_bounded(host, monkeypatch):
     assert [name for name in "abcd" if host.desk(name)] == list("bcd")
     for _ in range(30):
         await host.run("d")
-        edit = await host.ended(await host.desk("d").replay(edit.id, "api"), "d")
+        edit = await host.ended(await host.desk("d").act_on_edit("replay", edit.id, "api"), "d")
     edits, verdicts = await host.desk("d").edits(None, 100), await host.desk("d").verdicts(None, 100)
     assert len(verdicts.items) == session.MOST_VERDICTS
     assert len(edits.items) <= session.MOST_EDITS
