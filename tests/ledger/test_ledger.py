@@ -112,24 +112,20 @@ async def test_a_claim_that_is_turned_away_keeps_no_room_from_the_next(open_ledg
     assert (large.code, small.amount) == ("budget_busy", 10)
 
 
-async def test_a_large_waiter_is_not_starved_by_a_stream_of_small_calls(open_ledger):
-    ledger, served = await open_ledger(wait_s=2), []
-
-    async def small_calls():
-        """Never lets go of one reservation before asking for the next, so room never appears by luck."""
-        held = await ledger.reserve(claim(20))
-        while True:
-            served.append(held)
-            following = asyncio.ensure_future(ledger.reserve(claim(20)))
-            await asyncio.sleep(0.01)
-            ledger.settle(released(held))
-            held = await following
-
-    stream = asyncio.create_task(small_calls())
-    await until(lambda: served)
-    assert (await ledger.reserve(claim(95))).amount == 95
-    assert len(served) > 2
-    stream.cancel()
+async def test_small_calls_pass_a_large_waiter_only_for_the_first_half_of_its_wait(open_ledger):
+    ledger = await open_ledger(wait_s=6000)
+    first = await ledger.reserve(claim(20))
+    large = asyncio.create_task(ledger.reserve(claim(95)))
+    await until(lambda: ledger.waiting)
+    second = await ledger.reserve(claim(20))
+    ledger._waiting[0].since -= 3001
+    third = asyncio.create_task(ledger.reserve(claim(20)))
+    await until(lambda: ledger.waiting == 2 or third.done())
+    assert not third.done()
+    for held in (first, second):
+        ledger.settle(released(held))
+    ledger.settle(released(await large))
+    assert (await third).amount == 20
 
 
 async def test_a_locked_file_refuses_claims_and_recovers_with_no_traffic(open_ledger):

@@ -70,12 +70,12 @@ async def test_real_runs_sent_interleaved_with_no_header_come_back_whole(proxy, 
 
 
 @pytest.mark.parametrize("stream", [False, True])
-async def test_a_client_that_times_out_and_asks_again_is_retrying(proxy, upstream, stream):
+async def test_a_client_that_times_out_and_asks_again_is_retrying(proxy, upstream, left, stream):
     upstream.open.clear()
     _, writer = await raw_request(proxy, json.dumps(body_for(stream=stream)).encode())
     await until(lambda: upstream.requests)
     writer.close()
-    await asyncio.sleep(0.2)
+    await until(lambda: left)
     again = asyncio.create_task(ask(proxy, stream=stream))
     await until(lambda: len(upstream.requests) == 2)
     upstream.open.set()

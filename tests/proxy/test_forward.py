@@ -8,6 +8,7 @@ import zlib
 
 import pytest
 
+from tests.support.ports import free_port
 from tests.support.proxy import (
     BREAK,
     CHAT,
@@ -163,12 +164,14 @@ async def test_a_redirect_is_not_followed(proxy, upstream, status, path):
     assert await spent(proxy) == 0
 
 
-async def test_a_refused_connection_is_free(proxy, upstream):
-    upstream.stop()
-    reply = await ask(proxy)
+async def test_a_refused_connection_is_free(project, upstream):
+    upstream.url = f"http://127.0.0.1:{free_port()}/v1"
+    project.use(upstream)
+    async with project.proxy() as proxy:
+        reply = await ask(proxy)
+        assert await spent(proxy) == 0
     assert (reply.status_code, reply.json()["error"]["code"]) == (502, "upstream_unreachable")
     assert "base_url" in reply.json()["error"]["message"]
-    assert await spent(proxy) == 0
 
 
 async def hang_up(request, _):
@@ -215,12 +218,12 @@ async def test_usage_that_is_missing_or_not_credible_is_charged_in_full(proxy, u
 
 
 @pytest.mark.parametrize("stream", [False, True])
-async def test_a_client_that_leaves_before_the_headers_pays_the_real_usage(proxy, upstream, stream):
+async def test_a_client_that_leaves_before_the_headers_pays_the_real_usage(proxy, upstream, left, stream):
     upstream.open.clear()
     _, writer = await raw_request(proxy, json.dumps(body_for(stream=stream)).encode())
     await until(lambda: upstream.requests)
     writer.close()
-    await asyncio.sleep(0.1)
+    await until(lambda: left)
     upstream.open.set()
     assert await spent(proxy) == upstream.bill * 10**9
 

@@ -1,6 +1,5 @@
 """Streams, over real sockets."""
 
-import asyncio
 import gzip
 import json
 import threading
@@ -24,12 +23,19 @@ from tests.support.proxy import (
     sse,
     streams,
     texts,
+    until,
     whole_of,
 )
 from tests.support.upstream import KEY
 
 each_dialect = pytest.mark.parametrize("name", TALKING)
 WITH_USAGE = {"stream_options": {"include_usage": True}}
+
+
+@pytest.fixture(autouse=True)
+def patient(monkeypatch):
+    """What follows a stream's last event arrives however slow the machine."""
+    monkeypatch.setattr("ratchet.proxy.relay._CLOSING_S", 60)
 
 
 def delta(**fields):
@@ -109,7 +115,9 @@ async def test_a_stream_with_no_usage_is_whole_and_charged_in_full(proxy, upstre
 
 
 @pytest.mark.parametrize("order", ["usage after the end", "no end", "no blank line", "never closed"])
-async def test_odd_endings_are_billed_at_their_usage(proxy, upstream, order):
+async def test_odd_endings_are_billed_at_their_usage(proxy, upstream, monkeypatch, order):
+    if order == "never closed":
+        monkeypatch.setattr("ratchet.proxy.relay._CLOSING_S", 0.01)
     *content, usage, done = events_of("chat")
     ending = {
         "usage after the end": [done, usage],
@@ -175,27 +183,27 @@ async def test_a_web_page_in_answer_to_a_stream_is_an_error(proxy, upstream):
     assert await is_charged_in_full(proxy)
 
 
-async def leave_after_one_event(proxy, name):
+async def leave_after_one_event(proxy, name, left):
     async with proxy.stream("POST", PATHS[name], json=body_for(name, stream=True)) as reply:
         await anext(reply.aiter_raw())
-    await asyncio.sleep(0.1)
+    await until(lambda: left)
 
 
 @each_dialect
-async def test_a_stream_is_drained_for_its_usage_when_the_client_leaves(proxy, upstream, name):
+async def test_a_stream_is_drained_for_its_usage_when_the_client_leaves(proxy, upstream, left, name):
     (first, *rest), go_on = events_of(name), threading.Event()
     upstream.handler = streams(first, go_on, *rest)
-    await leave_after_one_event(proxy, name)
+    await leave_after_one_event(proxy, name, left)
     go_on.set()
     assert await spent(proxy) == HELLO_COST
 
 
 @pytest.mark.parametrize("trickle", [False, True])
-async def test_the_drain_is_bounded(proxy, upstream, trickle):
+async def test_the_drain_is_bounded(proxy, upstream, left, trickle):
     proxy.pipeline.drain_s = 0.05
     rest = [sse(delta(content="a"))] * 100_000 if trickle else [threading.Event()]
     upstream.handler = streams(events_of("chat")[0], *rest)
-    await leave_after_one_event(proxy, "chat")
+    await leave_after_one_event(proxy, "chat", left)
     assert await is_charged_in_full(proxy)
 
 
