@@ -93,7 +93,10 @@ def _print_book(today: Today, rows: list[Spender] | None, title: str, by: str | 
     elif rows is not None:
         say(f"\nBy {by}, {span}{'' if rows else ': nothing'}", bold=True)
     if rows:
-        shown = [[row.name or f"(no {by})", row.calls, *_amounts(row.total)] for row in rows[:_ROWS_SHOWN]]
-        table([str(by).title(), "Calls", "Settled", "Estimated", "Reserved"], shown)
+        shown = [
+            [row.name or f"(no {by})", row.calls, row.replay_batches, *_amounts(row.total)]
+            for row in rows[:_ROWS_SHOWN]
+        ]
+        table([str(by).title(), "Calls", "Replay batches", "Settled", "Estimated", "Reserved"], shown)
         if len(rows) > _ROWS_SHOWN:
             say(f"... and {len(rows) - _ROWS_SHOWN} more, which --json lists.")

@@ -48,7 +48,9 @@ class Today(NamedTuple):
 
 class Spender(NamedTuple):
     name: str | None
+    # A worker's batch of replays is one entry in the ledger, whatever its calls, so those are counted apart.
     calls: int
+    replay_batches: int
     total: Total
 
 
@@ -84,36 +86,39 @@ async def spenders(ledger: Ledger, by: Grouping, since: float, *, simulated: boo
     column, caps = _COLUMN[by], ledger.caps
     # Whole days come from their sums, which do not tell runs apart.
     whole_from = caps.day_of(since - 0.001) + timedelta(days=1)
-    charges = f"""SELECT {column} AS name, basis != 'correction' AS calls, amount AS settled, 0 AS reserved,
-        estimated FROM charges"""
+    charges = f"""SELECT {column} AS name, replay, basis != 'correction' AS entries, amount AS settled,
+        0 AS reserved, estimated FROM charges"""
     parts = [f"{charges} WHERE at >= :since AND simulated = :simulated"]
     if by != "run":
         await roll_up(ledger)
         parts = [
             f"{parts[0]} AND at < :whole_at",
             f"{charges} WHERE id > {LAST_ROLLED_UP} AND +at >= :whole_at AND simulated = :simulated",
-            f"""SELECT nullif({column}, ''), calls, amount, 0, estimated FROM days
+            f"""SELECT nullif({column}, ''), replay, calls, amount, 0, estimated FROM days
                 WHERE zone = :zone AND day >= :whole_from AND simulated = :simulated""",
         ]
-    parts += [
-        f"SELECT {column}, 1, 0, amount, 0 FROM reservations WHERE at >= :since AND simulated = :simulated"
-    ]
-    query = f"""SELECT name, sum(calls), sum(settled), sum(reserved), sum(estimated)
-        FROM ({" UNION ALL ".join(parts)}) GROUP BY name ORDER BY sum(settled) + sum(reserved) DESC, name"""
+    parts.append(
+        f"""SELECT {column}, replay, 1, 0, amount, 0 FROM reservations
+            WHERE at >= :since AND simulated = :simulated"""
+    )
+    query = f"""SELECT name, sum(entries * (1 - replay)), sum(entries * replay), sum(settled), sum(reserved),
+        sum(estimated) FROM ({" UNION ALL ".join(parts)})
+        GROUP BY name ORDER BY sum(settled) + sum(reserved) DESC, name"""
     values = {"since": int(since * 1000), "simulated": simulated, "zone": caps.zone.key}
     values |= {"whole_from": str(whole_from), "whole_at": int(caps.start_of(whole_from).timestamp() * 1000)}
+    return await ledger.db.scan(lambda db: _spenders_in(db.execute(query, values)))
 
-    def read(db: sqlite3.Connection) -> list[Spender]:
-        return [Spender(name, calls, Total(*amounts)) for name, calls, *amounts in db.execute(query, values)]
 
-    return await ledger.db.scan(read)
+def _spenders_in(rows: sqlite3.Cursor) -> list[Spender]:
+    return [Spender(name, calls, batches, Total(*amounts)) for name, calls, batches, *amounts in rows]
 
 
 def _dearest(db: sqlite3.Connection, by: Grouping, where: str, values: Mapping[str, object]) -> list[Spender]:
-    query = f"""SELECT {_COLUMN[by]} AS name, count(*), sum(amount), 0, sum(estimated) FROM charges
+    query = f"""SELECT {_COLUMN[by]} AS name, sum(NOT replay), sum(replay), sum(amount), 0, sum(estimated)
+        FROM charges
         WHERE at >= :since AND simulated = :simulated AND basis != 'correction' AND name NOTNULL AND {where}
         GROUP BY name HAVING sum(amount) > 0 ORDER BY sum(amount) DESC, name LIMIT :limit"""
-    return [Spender(name, calls, Total(*amounts)) for name, calls, *amounts in db.execute(query, values)]
+    return _spenders_in(db.execute(query, values))
 
 
 async def dearest_runs(ledger: Ledger, since: float, limit: int, *, simulated: bool) -> list[Spender]:

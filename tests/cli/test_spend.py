@@ -47,7 +47,7 @@ async def test_today_counts_estimates_and_replays_and_keeps_simulated_money_apar
 
 
 async def test_who_spent_it_has_settled_estimated_and_reserved_apart(busy):
-    assert rows(busy, "--by", "key") == [("ci", 3, "1.00", "2.00", "3.00"), (None, 1, "0.25", "0.00", "0.00")]
+    assert rows(busy, "--by", "key") == [("ci", 3, "1.00", "2.00", "3.00"), (None, 0, "0.25", "0.00", "0.00")]
     assert rows(busy, "--by", "run")[:2] == [
         ("r1", 2, "1.00", "2.00", "0.00"),
         ("r2", 1, "0.00", "0.00", "3.00"),
@@ -57,11 +57,21 @@ async def test_who_spent_it_has_settled_estimated_and_reserved_apart(busy):
     assert [row[0] for row in rows(busy, "--by", "MODEL", "--since", "2020-01-01")] == ["m", "old"]
 
 
+@pytest.mark.parametrize("rolled_up_from", [1, 1000])
+async def test_a_batch_of_replays_is_not_counted_as_a_call(busy, monkeypatch, rolled_up_from):
+    monkeypatch.setattr("ratchet.ledger.days.ROLLED_UP_FROM", rolled_up_from)
+    async with busy.services() as services:
+        await (await services.ledger()).reserve(claim(USD, replay=True))
+        today = ratchet_json(busy, "spend", "--by", "model")["rows"]
+    assert [(row["name"], row["calls"], row["replay_batches"]) for row in today] == [("m", 3, 2)]
+
+
 async def test_the_text_shows_the_same(busy):
     text = ratchet(busy, "spend", "--by", "key", "--since", "1h").stdout
     lines = [" ".join(line.split()) for line in text.splitlines()]
     assert "daily $10.00 $1.25 $2.00 $3.00 $3.75" in lines
-    assert "ci 3 $1.00 $2.00 $3.00" in lines
+    assert "ci 3 0 $1.00 $2.00 $3.00" in lines
+    assert "(no key) 0 1 $0.25 $0.00 $0.00" in lines
     assert "[simulated]" in text
 
 

@@ -114,5 +114,6 @@ _TOTAL = _each(USD, "usd settled_usd estimated_usd reserved_usd")
 _CAP = {"name": TEXT, "resets_at": nullable(TIME)} | _each(USD, "cap_usd raised_usd left_usd") | _TOTAL
 _BOOK = _each(USD, "today_usd reserved_usd estimated_usd replay_usd daily_cap_usd")
 _BOOK |= {"day": TEXT | {"format": "date"}, "by_purpose": map_of(USD), "caps": array(named("Cap", obj(_CAP)))}
-_ROWS = {"rows": array(named("Spender", obj({"name": nullable(TEXT), "calls": INTEGER} | _TOTAL)))}
+_SPENDER = {"name": nullable(TEXT)} | _each(INTEGER, "calls replay_batches") | _TOTAL
+_ROWS = {"rows": array(named("Spender", obj(_SPENDER)))}
 SPEND = named("Spend", obj(_BOOK | {"simulated": obj(_BOOK, _ROWS)}, _ROWS | {"by": TEXT, "since": TIME}))

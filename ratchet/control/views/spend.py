@@ -165,5 +165,8 @@ def _book_json(today: Today, rows: list[Spender] | None) -> Json:
             for use in today.caps
         ],
     }
-    listed = [{"name": row.name, "calls": row.calls, **_total_json(row.total)} for row in rows or ()]
+    listed = [
+        {"name": row.name, "calls": row.calls, "replay_batches": row.replay_batches, **_total_json(row.total)}
+        for row in rows or ()
+    ]
     return book if rows is None else book | {"rows": listed}
