@@ -37,6 +37,8 @@ function showRatings({ ratings, battles, simulated }) {
     return row;
   });
   const board = byId("board");
+  // With no candidates there can be no first battle to wait for, but earlier results still show.
+  board.hidden = !rows.length && !byId("ask");
   board.querySelector("tbody").replaceChildren(...rows);
   board.querySelector("table").hidden = !rows.length;
   board.querySelector(".empty").hidden = rows.length > 0;

@@ -89,3 +89,29 @@ def test_a_presenter_and_three_phones(project, contest, browser):
         press(presenter, "B is better")
         expect(presenter.locator("#outcome")).to_contain_text("The poll was abandoned with 1 vote.")
         expect(first.locator("#ended")).to_contain_text("decided this battle another way")
+
+
+@pytest.mark.browser
+def test_with_no_candidates_the_page_only_says_how_to_start_unless_there_are_results(
+    project, contest, browser
+):
+    page, configured = browser.page(), (project.root / "ratchet.toml").read_text()
+    unconfigured = configured.partition("[arena]")[0]
+    project.write("ratchet.toml", unconfigured)
+    with api_in_thread(project) as api:
+        page.goto(f"{api.url}/arena")
+        # Filled in along with the rest of the board.
+        expect(page.locator("#board .empty")).to_have_js_property("hidden", False)
+        assert page.locator("main h2:visible").all_inner_texts() == ["Name the models that compete"]
+    project.write("ratchet.toml", configured)
+    with api_in_thread(project) as api:
+        page.goto(f"{api.url}/arena")
+        expect(page.get_by_text("No votes yet")).to_be_visible()
+        page.get_by_label("Prompt").fill("Why is the sky blue?")
+        press(page, "Start the battle")
+        press(page, "Tie")
+        expect(page.locator("#board tbody tr")).to_have_count(2)
+    project.write("ratchet.toml", unconfigured)
+    with api_in_thread(project) as api:
+        page.goto(f"{api.url}/arena")
+        expect(page.locator("#board table")).to_be_visible()
