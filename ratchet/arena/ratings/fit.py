@@ -9,6 +9,8 @@ Array = NDArray[np.float64]
 
 _MAX_STEPS = 200
 _TOLERANCE = 1e-5
+# Each row of the design has a square of products, which for a large pool come to gigabytes in all.
+_ROWS_AT_ONCE = 1000
 
 
 @dataclass(frozen=True)
@@ -27,13 +29,11 @@ class Table:
 def fit(table: Table, weights: Array, start: Array) -> Array:
     """The most probable parameters for each row of `weights`, which says how often each prompt counts."""
     played, scored = weights @ table.played, weights @ table.scored
-    products = _products(table.design)
-    size = len(start)
     values = np.tile(start, (len(weights), 1))
     for _ in range(_MAX_STEPS):
         chance = _chance(values @ table.design.T)
         slope = (scored - played * chance) @ table.design - values * table.precision
-        curvature = ((played * chance * (1 - chance)) @ products).reshape(-1, size, size)
+        curvature = _curvature(table.design, played * chance * (1 - chance))
         step = np.linalg.solve(curvature + np.diag(table.precision), slope[..., None])[..., 0]
         # A full Newton step can overshoot on a sweep. Shortened like this, it always improves the fit.
         reach = np.abs(step @ table.design.T).max(axis=1, keepdims=True) + 1e-12
@@ -54,5 +54,11 @@ def _chance(log_odds: Array) -> Array:
     return 0.5 + 0.5 * np.tanh(log_odds / 2)
 
 
-def _products(design: Array) -> Array:
-    return (design[:, :, None] * design[:, None, :]).reshape(len(design), -1)
+def _curvature(design: Array, weights: Array) -> Array:
+    """For each row of `weights`, the weighted sum of each design row's outer product with itself."""
+    size = design.shape[1]
+    total = np.zeros((len(weights), size * size))
+    for start in range(0, len(design), _ROWS_AT_ONCE):
+        part = slice(start, start + _ROWS_AT_ONCE)
+        total += weights[:, part] @ (design[part, :, None] * design[part, None, :]).reshape(-1, size * size)
+    return total.reshape(-1, size, size)

@@ -13,7 +13,7 @@ class Usage:
     answers: int = 0
     failed: int = 0
     truncated: int = 0
-    # Nano-dollars: in all, failures included, and the mean of the answers that came.
+    # Nano-dollars: in all, and the mean of the answers that came.
     cost: int = 0
     cost_per_answer: int | None = None
     # Medians.

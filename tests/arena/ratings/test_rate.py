@@ -1,12 +1,16 @@
 import json
 import random
+import tracemalloc
 from itertools import combinations
 
+import numpy as np
 import pytest
 
-from ratchet.arena.ratings.rate import Game, Rating, rate
+from ratchet.arena.ratings.fit import fit
+from ratchet.arena.ratings.rate import PRIOR, Game, Rating, rate, tabulate
 from ratchet.arena.ratings.spread import t_quantile
 from ratchet.arena.ratings.standings import SCORES
+from ratchet.config.arena_entries import MAX_CANDIDATES
 from scripts.measure_ratings import World, measure
 from tests.support.proxy import shared_data
 
@@ -137,6 +141,24 @@ def test_length_control_undoes_a_judges_taste_for_length():
             )
     assert list(points(games)) == ["wordy", "plain", "terse"]
     assert points(games, control_length=True) == pytest.approx(truth, abs=30)
+
+
+def test_the_largest_pool_is_fitted_in_modest_memory():
+    rng, models = random.Random(4), [str(number) for number in range(MAX_CANDIDATES)]
+    games = [
+        Game(a, b, rng.choice([0, 1]), prompt, (rng.randrange(999), rng.randrange(999)))
+        for a, b in combinations(models, 2)
+        for prompt in "pqrst"
+    ]
+    table = tabulate(games, models, PRIOR, lengths=True)
+    tracemalloc.start()
+    try:
+        values = fit(table, np.ones((1, 5)), np.zeros(len(models) + 1))[0]
+        assert tracemalloc.get_traced_memory()[1] < 100 * 2**20
+    finally:
+        tracemalloc.stop()
+    surprise = table.scored.sum(axis=0) - table.played.sum(axis=0) / (1 + np.exp(-table.design @ values))
+    assert surprise @ table.design == pytest.approx(values * table.precision, abs=1e-6)
 
 
 def test_equal_lengths_change_nothing():
