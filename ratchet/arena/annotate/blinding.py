@@ -11,7 +11,9 @@ _INTRODUCTION = r"\b(?:I am|I['\u2019]m|my name is|(?:made|built|created|develop
 
 def name_hider(manifest: Manifest) -> Callable[[str], str]:
     """A name that may be an ordinary word, such as `nano`, is hidden only where it introduces the speaker."""
-    names = {name for entrant in manifest.entrants for name in (entrant.model, entrant.name)}
+    names = {
+        name for entrant in manifest.entrants for name in (entrant.model, entrant.model_id, entrant.name)
+    }
     names |= set(manifest.judges)
     names |= {name.rpartition("/")[2] for name in names}
     distinct = {name for name in names if re.search(r"[^\W\d]", name) and re.search(r"[\d/_.:-]", name)}

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from ratchet.arena.annotate.ballot import ballot
 from ratchet.arena.annotate.blinding import name_hider
 from ratchet.arena.annotate.page import voting_page
-from ratchet.arena.records import Answer
+from ratchet.arena.records import Answer, Entrant
 from tests.support.commands import ratchet_json, refused
 from tests.support.tournaments import manifest_of, play, round_of, store, vote_of
 
@@ -38,6 +38,20 @@ def test_the_source_holds_no_name_and_does_not_depend_on_the_jury():
 )
 def test_names_are_hidden_and_ordinary_words_are_not(text, shown):
     assert name_hider(manifest_of(STRENGTHS))(text) == shown
+
+
+def test_a_model_that_entered_under_other_names_is_hidden_by_its_id():
+    entrants = tuple(Entrant(model=name, name=name, model_id="acme/sage-4") for name in ("quick", "careful"))
+    assert name_hider(manifest_of("", entrants=entrants))("This is Sage 4.") == "This is [model]."
+
+
+def test_the_page_follows_the_tournaments_seed_unless_given_another(project):
+    store(project, manifest_of(STRENGTHS, seed=7), play(STRENGTHS, 4))
+    default, same, other = (
+        Path(ratchet_json(project, "arena", "annotate", *option)["path"]).read_text()
+        for option in ((), ("--seed", 7), ("--seed", 0))
+    )
+    assert default == same != other
 
 
 def test_seats_follow_the_seed_and_a_sample_spreads_over_prompts():
