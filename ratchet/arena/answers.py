@@ -15,8 +15,6 @@ from ratchet.wire.dialects import DIALECTS
 from ratchet.wire.errors import ApiError
 from ratchet.wire.jsonio import Json, as_object
 
-SILENCE_S = 1200.0
-
 _LEAST_BUDGET = 1024
 _BUDGET_SHARES: dict[Effort | None, float] = {"low": 0.25, "high": 0.75}
 
@@ -52,7 +50,7 @@ async def stream_answer(
     on_delta: OnDelta | None = None,
     *,
     effort: Effort | None = None,
-    silence_s: float = SILENCE_S,
+    silence_s: float,
 ) -> Answer:
     """One attempt, not yet masked. `on_delta` hears ("text" or "reasoning", piece) as each arrives.
 

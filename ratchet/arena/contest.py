@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
@@ -28,6 +28,18 @@ from ratchet.wire.errors import ApiError
 _FREE_TO_CHANGE = {"candidates", "concurrency", "thinking_probe", "stream_read_timeout_s", "judge_timeout_ms"}
 
 
+@dataclass(frozen=True)
+class Plan:
+    """A tournament as it was asked for, before anything is known of an earlier attempt at it."""
+
+    pool: Pool
+    draft: Manifest
+    schedule: Callable[[Book], Schedule]
+    # Its shape, in a sentence, and what the user should know before agreeing to it.
+    summary: str
+    notes: Sequence[str]
+
+
 @dataclass(kw_only=True)
 class Contest:
     models: Models
@@ -38,21 +50,21 @@ class Contest:
     resuming: bool
     estimate: Estimate
     room: Room | None
-    # Its shape, in a sentence, and what the user should know before agreeing to it.
-    summary: str
-    notes: tuple[str, ...]
 
-    async def begin(self) -> tuple[str, ...]:
-        """The first thing that spends. Returns what the probe found."""
-        notes: tuple[str, ...] = ()
+    async def play(
+        self, on_note: Callable[[str], None], on_round: Callable[[Round], None]
+    ) -> ApiError | None:
+        """The first thing that spends. Returns what stopped it short, unless that was the user."""
         if self.estimate.probes:
-            thinkers, notes = await probe(self.models, self.pool)
+            try:
+                thinkers, findings = await probe(self.models, self.pool)
+            except ApiError as error:
+                return None if error.code == "arena_stopped" else error
             entrants = (replace(e, thinks_despite_config=e.model in thinkers) for e in self.manifest.entrants)
             self.manifest = replace(self.manifest, entrants=tuple(entrants))
+            for finding in findings:
+                on_note(finding)
         self.book.write_manifest(self.manifest)
-        return notes
-
-    async def play(self, on_round: Callable[[Round], None]) -> ApiError | None:
         masked = self.manifest.rejudges is not None
         stopped_by = await Tournament(self.models, self.pool, self.schedule, self.book, masked=masked).play(
             on_round
@@ -97,19 +109,27 @@ def checked_providers(models: Models, names: list[str]) -> dict[str, str]:
 
 
 @contextlib.asynccontextmanager
-async def claimed(config: Config, manifest: Manifest, *, fresh: bool) -> AsyncIterator[tuple[Manifest, Book]]:
+async def claimed(config: Config, models: Models, plan: Plan, *, fresh: bool) -> AsyncIterator[Contest]:
     """The interrupted tournament of the same kind, or else this new one. Nobody else can run it meanwhile."""
-    with sole_run(config, manifest):
-        if not fresh and (folder := unfinished(config, manifest.config_digest, manifest.prompts_digest)):
-            yield read_manifest(folder), Book(folder)
-        else:
-            yield manifest, Book(arena_folder(config) / manifest.id)
+    pool, draft = plan.pool, plan.draft
+    with sole_run(config, draft):
+        interrupted = None if fresh else unfinished(config, draft.config_digest, draft.prompts_digest)
+        book = Book(interrupted or arena_folder(config) / draft.id)
+        schedule = plan.schedule(book)
+        probing = pool.rules.thinking_probe and not interrupted and not draft.rejudges
+        yield Contest(
+            models=models,
+            pool=pool,
+            manifest=read_manifest(interrupted) if interrupted else draft,
+            book=book,
+            schedule=schedule,
+            resuming=interrupted is not None,
+            estimate=estimate(models, pool, schedule, book, probe=probing),
+            room=await room_under_caps(models),
+        )
 
 
-@contextlib.asynccontextmanager
-async def round_robin(
-    config: Config, models: Models, pool: Pool, prompts: PromptSet, *, fresh: bool
-) -> AsyncIterator[Contest]:
+def round_robin(config: Config, models: Models, pool: Pool, prompts: PromptSet) -> Plan:
     prompts = without_repeats(prompts)
     notes = [*pool.notes, *prompts.notes, *check_panels(pool)]
     if (count := len(prompts.prompts)) > (used := pool.rules.max_rounds):
@@ -125,20 +145,8 @@ async def round_robin(
         dataset=prompts.dataset and masked_json(models.vault, prompts.dataset),
         providers=checked_providers(models, called),
     )
-    async with claimed(config, draft, fresh=fresh) as (manifest, book):
-        schedule, resuming = RoundRobin(pool, prompts.prompts, book.rounds), manifest is not draft
-        yield Contest(
-            models=models,
-            pool=pool,
-            manifest=manifest,
-            book=book,
-            schedule=schedule,
-            resuming=resuming,
-            estimate=estimate(models, pool, schedule, book, probe=pool.rules.thinking_probe and not resuming),
-            room=await room_under_caps(models),
-            summary=(
-                f"{len(pool.candidates)} candidates from {pool.source}. Each pair meets on "
-                f"{count_of(schedule.per_match, 'prompt')} from {prompts.source}."
-            ),
-            notes=tuple(notes),
-        )
+    summary = (
+        f"{len(pool.candidates)} candidates from {pool.source}. Each pair meets on "
+        f"{count_of(min(count, used), 'prompt')} from {prompts.source}."
+    )
+    return Plan(pool, draft, lambda book: RoundRobin(pool, prompts.prompts, book.rounds), summary, notes)

@@ -81,5 +81,9 @@ def _pieces(data: Json) -> Iterator[tuple[DeltaKind, str]]:
 
 
 def _joined(pieces: list[str]) -> str:
-    """An emoji that was cut between two pieces is put together again, and a lone half is replaced."""
-    return "".join(pieces).encode("utf-16", "surrogatepass").decode("utf-16", "replace").strip("\r\n")
+    return mended("".join(pieces)).strip("\r\n")
+
+
+def mended(text: str) -> str:
+    """Joins an emoji that was cut in two. A lone half, which providers refuse, is replaced."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

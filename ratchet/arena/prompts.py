@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from ratchet.arena.deltas import mended
 from ratchet.arena.pool import DATA
 from ratchet.arena.records import Prompt
 from ratchet.config.errors import UserError, did_you_mean
@@ -28,7 +29,7 @@ class PromptSet(NamedTuple):
 
 def numbered_prompt(number: int, text: str, category: object, metadata: Json) -> Prompt:
     label = " ".join(str(category).split()) if isinstance(category, str | int) else ""
-    return Prompt(f"p{number}", _whole(text), _whole(label) or "general", metadata)
+    return Prompt(f"p{number}", mended(text), mended(label) or "general", metadata)
 
 
 def without_repeats(found: PromptSet) -> PromptSet:
@@ -108,8 +109,3 @@ def prompts_of_goldens(goldens: Iterable[Golden], mask: Callable[[str], str]) ->
     )
     note = "Only each golden's opening request is asked, with no system prompt and no tools."
     return PromptSet(tuple(prompts), "the goldens", (note,))
-
-
-def _whole(text: str) -> str:
-    """Providers refuse half an emoji."""
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

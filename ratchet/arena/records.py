@@ -20,13 +20,9 @@ class Prompt(Struct, frozen=True):
     originals: str = ""
 
 
-class Answer(Struct, frozen=True, kw_only=True):
-    # The candidate's key, unique in its pool.
-    model: str
-    text: str = ""
-    # As in Prompt.
-    originals: str = ""
-    reasoning: str = ""
+class Measures(Struct, kw_only=True):
+    """What an answer took."""
+
     truncated: bool = False
     first_token_ms: int | None = None
     duration_ms: int = 0
@@ -35,6 +31,15 @@ class Answer(Struct, frozen=True, kw_only=True):
     reasoning_tokens: int = 0
     # Nano-dollars. One answer serves many rounds, so count it once for each model and prompt.
     cost: int = 0
+
+
+class Answer(Measures, frozen=True, kw_only=True):
+    # The candidate's key, unique in its pool.
+    model: str
+    text: str = ""
+    # As in Prompt.
+    originals: str = ""
+    reasoning: str = ""
     error: str | None = None
 
 

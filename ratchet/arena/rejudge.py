@@ -1,17 +1,16 @@
 """Puts a tournament's answers before another jury. The result is a new tournament with the same round ids."""
 
-import contextlib
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from ratchet.arena.contest import Contest, checked_providers, claimed, new_manifest
+from ratchet.arena.book import Book
+from ratchet.arena.contest import Plan, checked_providers, new_manifest
 from ratchet.arena.jury import check_panels
 from ratchet.arena.log import find_tournament, read_manifest
 from ratchet.arena.models import Models
 from ratchet.arena.pool import Candidate, Pool, load_rules, seat_judges
-from ratchet.arena.preflight import estimate, room_under_caps
 from ratchet.arena.records import Manifest, Round
 from ratchet.arena.schedule import Fixture, Schedule, digest_of
 from ratchet.config.errors import UserError
@@ -58,10 +57,7 @@ def new_jury(
     return seat_judges(Pool(candidates, rules, aliases(config.settings), "The new jury"))
 
 
-@contextlib.asynccontextmanager
-async def rejudging(
-    config: Config, models: Models, pool: Pool, original: Manifest, rounds: Sequence[Round], *, fresh: bool
-) -> AsyncIterator[Contest]:
+def rejudging(models: Models, pool: Pool, original: Manifest, rounds: Sequence[Round]) -> Plan:
     if all(each.outcome == "void" for each in rounds):
         raise UserError(f"The tournament {original.id} has no round with two answers, so nothing to judge.")
     fixtures = [Fixture(each.id, each.prompt, each.a.model, each.b.model) for each in rounds]
@@ -79,18 +75,10 @@ async def rejudging(
         | checked_providers(models, [*pool.judges, *pool.rules.replacement_judges]),
         rejudges=original.id,
     )
-    async with claimed(config, draft, fresh=fresh) as (manifest, book):
+
+    def schedule(book: Book) -> Schedule:
         book.answers |= {(side.model, each.prompt.id): side for each in rounds for side in (each.a, each.b)}
-        schedule = Schedule(fixtures, book.rounds)
-        yield Contest(
-            models=models,
-            pool=pool,
-            manifest=manifest,
-            book=book,
-            schedule=schedule,
-            resuming=manifest is not draft,
-            estimate=estimate(models, pool, schedule, book, probe=False),
-            room=await room_under_caps(models),
-            summary=f"The answers in {count_of(len(rounds), 'round')} of {original.id} are judged again.",
-            notes=tuple(notes),
-        )
+        return Schedule(fixtures, book.rounds)
+
+    summary = f"The answers in {count_of(len(rounds), 'round')} of {original.id} are judged again."
+    return Plan(pool, draft, schedule, summary, notes)

@@ -61,16 +61,16 @@ class RoundRobin(Schedule):
     """
 
     def __init__(self, pool: Pool, prompts: Sequence[Prompt], played: Mapping[str, Round]) -> None:
-        self.matches = list(combinations([each.key for each in pool.candidates], 2))
-        self.per_match = min(pool.rules.max_rounds, len(prompts))
-        if (total := len(self.matches) * self.per_match) > MAX_ROUNDS:
+        matches = list(combinations([each.key for each in pool.candidates], 2))
+        per_match = min(pool.rules.max_rounds, len(prompts))
+        if (total := len(matches) * per_match) > MAX_ROUNDS:
             raise UserError(f"That is {total:,} rounds, and the limit is {MAX_ROUNDS:,}. Lower max_rounds.")
-        self._order = draw_order(prompts, pool.rules.seed)[: 2 * self.per_match]
+        self._order = draw_order(prompts, pool.rules.seed)[: 2 * per_match]
         self._minimum = pool.rules.min_successful_judges
-        self._drawn = dict.fromkeys(self.matches, self.per_match)
+        self._drawn = dict.fromkeys(matches, per_match)
         self._played = played
         # Prompt by prompt, so that a tournament that stops early has treated all matches alike.
-        super().__init__([self._fixture(m, at) for at in range(self.per_match) for m in self.matches], played)
+        super().__init__([self._fixture(m, at) for at in range(per_match) for m in matches], played)
         for each in played.values():
             self.resolved(each)
 

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ratchet.cli import arena_review
-from ratchet.cli.arguments import MaxUsd, optional_usd
+from ratchet.cli.arguments import MaxUsd
 from ratchet.cli.output import SIMULATED, AsJson, Status, note, print_json, say, table
 from ratchet.cli.running import configured, with_services
 
 if TYPE_CHECKING:
+    from ratchet.arena.contest import Plan
+    from ratchet.arena.models import Models
     from ratchet.daemon.services import Services
 
 app = typer.Typer(name="arena", no_args_is_help=True, help="Rank models on your own prompts.")
@@ -52,27 +54,23 @@ def run(
 
     from ratchet.arena.contest import round_robin
     from ratchet.arena.pool import load_pool
-    from ratchet.cli.arena_play import conduct
-    from ratchet.daemon.arena import load_prompts, open_models
+    from ratchet.cli.arena_play import Options, conduct
+    from ratchet.daemon.arena import load_prompts
 
-    config, limit = configured(), optional_usd(max_usd, "--max-usd")
+    config = configured()
     pool = load_pool(config, pool_file)
     if max_rounds:
         pool = replace(pool, rules=pool.rules.model_copy(update={"max_rounds": max_rounds}))
 
-    async def work(services: Services) -> int:
-        models = await open_models(services, limit)
-        async with round_robin(
-            config, models, pool, await load_prompts(services, prompts), fresh=fresh
-        ) as contest:
-            return await conduct(contest, yes=yes, as_json=as_json)
+    async def plan(services: Services, models: Models) -> Plan:
+        return round_robin(config, models, pool, await load_prompts(services, prompts))
 
-    raise typer.Exit(with_services(work, config))
+    raise typer.Exit(conduct(config, plan, Options(max_usd, fresh, yes, as_json)))
 
 
 @app.command()
 def rejudge(
-    tournament: Annotated[str | None, typer.Argument(help="Its id or folder. Default: the latest.")] = None,
+    tournament: arena_review.Tournament = None,
     judge: Annotated[
         list[str] | None,
         typer.Option(metavar="MODEL", help="A judge of the new panel. Give it once for each."),
@@ -91,19 +89,16 @@ def rejudge(
     """Judge a tournament's answers again, with other judges or criteria. No answer is paid for twice."""
     from ratchet.arena.log import read_tournament
     from ratchet.arena.rejudge import new_jury, rejudging, to_rejudge
-    from ratchet.cli.arena_play import conduct
-    from ratchet.daemon.arena import open_models
+    from ratchet.cli.arena_play import Options, conduct
 
-    config, limit = configured(), optional_usd(max_usd, "--max-usd")
+    config = configured()
     original, rounds = read_tournament(to_rejudge(config, tournament))
     pool = new_jury(config, original, judge or (), criteria, pool_file)
 
-    async def work(services: Services) -> int:
-        models = await open_models(services, limit)
-        async with rejudging(config, models, pool, original, rounds, fresh=fresh) as contest:
-            return await conduct(contest, yes=yes, as_json=as_json, earlier=rounds)
+    async def plan(_: Services, models: Models) -> Plan:
+        return rejudging(models, pool, original, rounds)
 
-    raise typer.Exit(with_services(work, config))
+    raise typer.Exit(conduct(config, plan, Options(max_usd, fresh, yes, as_json), earlier=rounds))
 
 
 @app.command(name="pool")

@@ -2,33 +2,63 @@
 
 import asyncio
 import sys
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
 
-from ratchet.arena.contest import Contest
+from ratchet.arena.contest import Contest, Plan, claimed
+from ratchet.arena.models import Models
 from ratchet.arena.preflight import require_fit
 from ratchet.arena.ratings.standings import SCORES, standings, standings_json
 from ratchet.arena.records import Round
 from ratchet.cli.arena_progress import Interrupts, Progress, default_interrupt
 from ratchet.cli.arena_tables import print_standings
+from ratchet.cli.arguments import optional_usd
 from ratchet.cli.output import SIMULATED, Status, note, print_json, say
+from ratchet.cli.running import with_services
 from ratchet.config.errors import UserError
+from ratchet.config.load import Config
 from ratchet.config.money import dollars, usd_text
 from ratchet.config.text import count_of
+from ratchet.daemon.arena import open_models
+from ratchet.daemon.services import Services
 from ratchet.wire.errors import ApiError
 from ratchet.wire.jsonio import Json
 
 
-async def conduct(contest: Contest, *, yes: bool, as_json: bool, earlier: Sequence[Round] = ()) -> int:
+@dataclass(frozen=True)
+class Options:
+    max_usd: str | None
+    fresh: bool
+    yes: bool
+    as_json: bool
+
+
+def conduct(
+    config: Config,
+    make_plan: Callable[[Services, Models], Awaitable[Plan]],
+    options: Options,
+    earlier: Sequence[Round] = (),
+) -> int:
     """Returns the exit status. `earlier` are the same rounds as another jury decided them."""
-    _print_preflight(contest)
-    require_fit(contest.estimate, contest.room, resuming=contest.resuming)
-    if not yes:
-        _ask_consent()
-    for finding in await contest.begin():
-        note(f"Note: {finding}")
+    limit = optional_usd(options.max_usd, "--max-usd")
+
+    async def work(services: Services) -> int:
+        models = await open_models(services, limit)
+        plan = await make_plan(services, models)
+        async with claimed(config, models, plan, fresh=options.fresh) as contest:
+            _print_preflight(plan, contest)
+            require_fit(contest.estimate, contest.room, resuming=contest.resuming)
+            if not options.yes:
+                _ask_consent()
+            return await _play(contest, earlier, options.as_json)
+
+    return with_services(work, config)
+
+
+async def _play(contest: Contest, earlier: Sequence[Round], as_json: bool) -> int:
     stopped_by = None
     with Progress(contest) as progress:
-        playing = asyncio.ensure_future(contest.play(progress.round_ended))
+        playing = asyncio.ensure_future(contest.play(progress.found, progress.round_ended))
         with Interrupts(playing, contest.models.stopping, progress.say) as interrupts:
             await asyncio.wait([playing])
         if not playing.cancelled():
@@ -44,11 +74,11 @@ async def conduct(contest: Contest, *, yes: bool, as_json: bool, earlier: Sequen
     return Status.WARN if failed and not any(each.outcome in SCORES for each in rounds) else Status.FINE
 
 
-def _print_preflight(contest: Contest) -> None:
+def _print_preflight(plan: Plan, contest: Contest) -> None:
     found, schedule, room = contest.estimate, contest.schedule, contest.room
     if contest.manifest.simulated:
         note(f"{SIMULATED} The offline simulator takes part, so the ranking says nothing about real models.")
-    note(contest.summary)
+    note(plan.summary)
     if contest.resuming:
         note(f"Resuming {contest.manifest.id}, with {count_of(len(contest.book.rounds), 'round')} played.")
     calls = (("answer", found.answers), ("judge call", found.judge_calls), ("probe", found.probes))
@@ -59,7 +89,7 @@ def _print_preflight(contest: Contest) -> None:
     left = f" There is {dollars(room.left)} left under {room.cap}." if room else ""
     likely, at_limits = dollars(found.likely), dollars(found.at_limits)
     note(f"Cost: about {likely}, or {at_limits} if all run to their limits.{left}")
-    for text in contest.notes:
+    for text in plan.notes:
         note(f"Note: {text}")
 
 
@@ -109,7 +139,8 @@ def _print_result(
     if manifest.rejudges:
         say(f"Of {count_of(len(same), 'round')} that both juries decided, {sum(same):,} came out the same.")
     label = f" {SIMULATED}" if contest.models.simulated else ""
-    say(f"This command spent {dollars(spent)}{label}. For more: ratchet arena report {manifest.id}")
+    more = f" For more: ratchet arena report {manifest.id}" if rounds else ""
+    say(f"This command spent {dollars(spent)}{label}.{more}")
 
 
 def _note_failures(rounds: Sequence[Round]) -> bool:

@@ -50,6 +50,9 @@ class Progress:
         if self._tick:
             self._draw()
 
+    def found(self, finding: str) -> None:
+        self.say(f"Note: {finding}")
+
     def round_ended(self, played: Round) -> None:
         a, b = (self._names.get(side.model, side.model) for side in (played.a, played.b))
         result = {"A": f"{a} wins", "B": f"{b} wins"}.get(played.outcome, played.outcome)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from ratchet.cli.output import AsJson, print_json, say
+from ratchet.cli.output import AsJson, print_json, say, write_report
 from ratchet.cli.running import configured
 from ratchet.config.errors import UserError
 from ratchet.config.text import count_of, shortened
@@ -104,9 +104,5 @@ def _write_page(path: Path, page: str) -> Path:
     # A slip such as `--output rounds.jsonl` must not cost a tournament.
     if path.is_file() and path.suffix.lower() in (".json", ".jsonl", ".toml", ".db"):
         raise UserError(f"{path} exists and is not a page. Give --output a name that ends in .html.")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(page, encoding="utf-8", errors="replace")
-    except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror}. Give another file with --output.") from None
+    write_report(path, page)
     return path.absolute()

@@ -10,7 +10,7 @@ from ratchet.arena.deltas import Deltas
 from ratchet.arena.pool import Candidate
 from ratchet.daemon.arena import open_models
 from ratchet.wire.errors import ApiError
-from tests.support.arena_stage import delta, intercept, refusal, set_stage, stream
+from tests.support.arena_stage import delta, intercept, refusal, refuse, set_stage, stream
 
 USAGE = {"prompt_tokens": 5, "completion_tokens": 9, "completion_tokens_details": {"reasoning_tokens": 7}}
 
@@ -19,12 +19,12 @@ def candidate(model="strong", **fields):
     return Candidate(key=model, model=model, name=model, **{"max_tokens": 500} | fields)
 
 
-async def ask(project, who, **options):
+async def ask(project, who, silence_s=60, **options):
     heard = []
     async with project.services() as services:
         models = await open_models(services)
         return await stream_answer(
-            models, who, "Why is the sky blue?", lambda *d: heard.append(d), **options
+            models, who, "Why is the sky blue?", lambda *d: heard.append(d), silence_s=silence_s, **options
         ), heard
 
 
@@ -94,11 +94,8 @@ async def test_the_simulator_thinks_only_when_asked_and_differs_by_model(project
 
 
 async def test_claude_is_asked_for_effort_in_its_own_terms_and_then_by_budget(project, upstream):
-    async def older(request, body):
-        return refusal(400)
-
     project.write("ratchet.toml", f'[providers.p]\nkind = "anthropic"\nbase_url = "{upstream.url}"')
-    intercept(upstream, older)
+    refuse(upstream, 400)
     with pytest.raises(ApiError):
         await ask(project, candidate("claude-haiku-4-5", max_tokens=4000), effort="high")
     adaptive, budgeted = upstream.requests

@@ -6,7 +6,7 @@ from ratchet.arena.jury import Jury, outcome_of
 from ratchet.arena.pool import load_pool
 from ratchet.arena.records import Answer, Prompt, Vote
 from ratchet.daemon.arena import open_models
-from tests.support.arena_stage import JUDGES, asked, fairly, intercept, refusal, set_stage, verdict
+from tests.support.arena_stage import JUDGES, asked, fairly, refuse, set_stage, verdict
 from tests.support.upstream import text
 
 
@@ -61,11 +61,8 @@ async def test_a_contestant_leaves_the_panel_and_a_replacement_makes_up_the_mini
 
 
 async def test_a_server_with_no_json_mode_and_a_loose_model_still_vote(project, upstream):
-    async def no_json_mode(request, body):
-        return refusal(400) if "response_format" in body else None
-
     set_stage(project, upstream, judges=["j1"])
-    intercept(upstream, no_json_mode)
+    refuse(upstream, 400, when=lambda body: "response_format" in body)
     upstream.model = lambda body: text('```json\n{"reason": "Even.", "winner": "Tie", "sure": 1}\n```')
     assert (await judge(project)).outcome == "tie"
 

@@ -11,19 +11,17 @@ from decimal import Decimal
 from ratchet.arena.log import tournaments
 from tests.support.arena_stage import (
     JUDGES,
+    RUN,
     arena_table,
-    fairly,
+    for_the_first_seat,
     intercept,
-    is_ballot,
     latest,
-    refusal,
+    refuse,
     set_stage,
-    verdict,
 )
 from tests.support.commands import ratchet, ratchet_json, refused
 from tests.support.project import wait_until
 
-RUN = ("arena", "run", "--prompts", "p.jsonl", "--yes")
 # Three candidates on two prompts, and six rounds with two judges in two seatings.
 CALLS = 6 + 24
 
@@ -90,6 +88,20 @@ def test_at_a_terminal_it_asks_first_and_ctrl_c_keeps_the_calls_in_flight(projec
     assert (len(upstream.requests), repeats(upstream)) == (CALLS, 0)
 
 
+def test_a_signal_during_the_probe_lets_its_calls_settle_at_their_usage(project, upstream):
+    set_stage(project, upstream, thinking_probe=True)
+    release = hold_after(upstream, 0)
+    process = project.start(*RUN, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+    wait_until(lambda: len(upstream.requests) == 3)
+    process.terminate()
+    assert any("Stopping." in line for line in process.stderr)
+    release.set()
+    process.communicate()
+    assert (process.returncode, len(upstream.requests)) == (143, 3)
+    assert Decimal(ratchet_json(project, "spend")["today_usd"]) == upstream.bill
+    assert ratchet_json(project, *RUN)["preflight"]["probes"] == 0
+
+
 def test_a_cap_stops_it_cleanly_and_the_same_command_goes_on(project, upstream):
     set_stage(project, upstream, judge_max_tokens=1000, candidate_max_tokens=1000)
     upstream.output_tokens = 1000
@@ -104,11 +116,8 @@ def test_a_cap_stops_it_cleanly_and_the_same_command_goes_on(project, upstream):
 
 
 def test_no_credit_voids_nothing_and_only_the_same_tournament_is_resumed(project, upstream):
-    async def broke(request, body):
-        return refusal(402, "Out of credit.")
-
     set_stage(project, upstream)
-    intercept(upstream, broke)
+    refuse(upstream, 402, "Out of credit.")
     assert "Out of credit." in ratchet(project, *RUN, status=3).stderr
     assert latest(project)[1] == []
     upstream.handler = None
@@ -118,12 +127,21 @@ def test_no_credit_voids_nothing_and_only_the_same_tournament_is_resumed(project
     assert not ratchet_json(project, *RUN)["resumed"]
 
 
+def test_fresh_passes_over_what_could_be_resumed(project, upstream):
+    set_stage(project, upstream, prompts=1)
+    for command in (RUN, ("arena", "rejudge", "--yes")):
+        refuse(upstream, 402)
+        ratchet(project, *command, status=3)
+        upstream.handler = None
+        assert not ratchet_json(project, *command, "--fresh")["resumed"]
+
+
 def test_a_judges_outage_stops_it_only_where_too_few_are_left(project, upstream):
-    async def down(request, body):
-        return refusal(402, "Out of credit.") if body["model"] == "j2" else None
+    def take_down_a_judge():
+        refuse(upstream, 402, when=lambda body: body["model"] == "j2")
 
     set_stage(project, upstream, concurrency=1)
-    intercept(upstream, down)
+    take_down_a_judge()
     assert "The judge j2 could not be called" in ratchet(project, *RUN, status=3).stderr
     assert latest(project)[1] == []
     upstream.handler = None
@@ -131,14 +149,14 @@ def test_a_judges_outage_stops_it_only_where_too_few_are_left(project, upstream)
     assert ratchet_json(project, *RUN)["rounds"]["rated"] == 6
     assert (len(upstream.requests), repeats(upstream)) == (CALLS, 0)
     project.write("three.toml", arena_table(judges=JUDGES))
-    intercept(upstream, down)
+    take_down_a_judge()
     assert ratchet_json(project, *RUN, "--config", "three.toml")["rounds"]["rated"] == 6
 
 
 def test_spare_rounds_and_a_rejudging_resume_too(project, upstream):
     set_stage(project, upstream, prompts=4, max_rounds=1, judge_max_tokens=1000, concurrency=1)
     upstream.output_tokens = 1000
-    upstream.model = lambda body: verdict("A") if is_ballot(body) else fairly(body)
+    upstream.model = for_the_first_seat
     ratchet(project, *RUN, "--max-usd", "0.25", status=3)
     assert ratchet_json(project, *RUN)["rounds"]["total"] == 6
     rejudge = ("arena", "rejudge", "--judge", "j3", "--yes")
@@ -148,10 +166,7 @@ def test_spare_rounds_and_a_rejudging_resume_too(project, upstream):
 
 
 def test_a_rate_limit_is_waited_out(project, upstream, monkeypatch):
-    async def busy(request, body):
-        return refusal(429) if len(upstream.requests) <= 3 else None
-
     monkeypatch.setattr("ratchet.arena.models.PAUSES_S", (0, 0, 0))
     set_stage(project, upstream, prompts=1)
-    intercept(upstream, busy)
+    refuse(upstream, 429, when=lambda _: len(upstream.requests) <= 3)
     assert ratchet_json(project, *RUN)["rounds"]["rated"] == 3

@@ -9,22 +9,22 @@ from ratchet.arena.prompts import STARTER, read_prompts
 from ratchet.arena.schedule import draw_order
 from ratchet.config.errors import UserError
 from tests.support.arena_stage import (
+    RUN,
     arena_table,
     asked,
     delta,
     fairly,
+    for_the_first_seat,
     intercept,
     is_ballot,
     latest,
-    refusal,
+    refuse,
     set_stage,
     stream,
     verdict,
 )
 from tests.support.commands import ratchet, ratchet_json, refused
 from tests.support.upstream import KEY
-
-RUN = ("arena", "run", "--prompts", "p.jsonl", "--yes")
 
 
 def test_a_tournament_ranks_and_pays_once_for_each_answer(project, upstream):
@@ -59,7 +59,7 @@ def test_the_whole_arena_runs_offline_and_says_so(project, toml):
 
 def test_a_judge_that_always_picks_the_first_seat_decides_nothing(project, upstream):
     set_stage(project, upstream, prompts=9, max_rounds=1)
-    upstream.model = lambda body: verdict("A") if is_ballot(body) else fairly(body)
+    upstream.model = for_the_first_seat
     result = ratchet_json(project, *RUN)
     assert result["rounds"] == {"total": 6, "rated": 0, "inconclusive": 6, "void": 0}
     assert {vote.choice for each in latest(project)[1] for vote in each.votes} == {None}
@@ -118,9 +118,6 @@ def test_nothing_is_spent_without_consent_a_price_or_room(project, upstream):
 
 
 def test_the_probe_flags_unasked_thinking_and_stops_at_a_refused_model(project, upstream):
-    async def unknown(request, body):
-        return refusal(404, f"No such model for {KEY}.") if body["model"] == "weak" else None
-
     set_stage(project, upstream, prompts=1, thinking_probe=True)
     upstream.model = lambda body: (
         fairly(body) | ({"reasoning_content": "Hm."} if body["model"] == "fair" else {})
@@ -128,7 +125,7 @@ def test_the_probe_flags_unasked_thinking_and_stops_at_a_refused_model(project, 
     assert "fair thinks despite its config" in ratchet(project, *RUN).stderr
     assert [each.model for each in latest(project)[0].entrants if each.thinks_despite_config] == ["fair"]
     upstream.requests.clear()
-    intercept(upstream, unknown)
+    refuse(upstream, 404, f"No such model for {KEY}.", when=lambda body: body["model"] == "weak")
     said = refused(project, *RUN)
     assert "The probe of weak failed. The provider answered 404" in said
     assert KEY not in said

@@ -10,6 +10,7 @@ from tests.support.upstream import text
 
 STRENGTH = {"strong": 3, "fair": 2, "weak": 1}
 JUDGES = ("j1", "j2", "j3")
+RUN = ("arena", "run", "--prompts", "p.jsonl", "--yes")
 PRICES = "".join(
     f'[prices."{name}"]\ninput_usd_per_mtok = 1\noutput_usd_per_mtok = 10\n'
     for name in (*STRENGTH, *JUDGES, "spare")
@@ -42,6 +43,10 @@ def fairly(body):
     return verdict("A" if a > b else "B" if b > a else "tie")
 
 
+def for_the_first_seat(body):
+    return verdict("A") if is_ballot(body) else fairly(body)
+
+
 def set_stage(project, upstream, prompts=2, **keys):
     upstream.model = fairly
     project.use(upstream, PRICES + arena_table(**{"thinking_probe": False} | keys))
@@ -61,6 +66,13 @@ def intercept(upstream, handler):
 
 def refusal(status, message="No."):
     return web.json_response({"error": {"message": message}}, status=status)
+
+
+def refuse(upstream, status, message="No.", *, when=lambda body: True):
+    async def handler(request, body):
+        return refusal(status, message) if when(body) else None
+
+    intercept(upstream, handler)
 
 
 async def stream(request, *events):

@@ -3,18 +3,13 @@
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
+from ratchet.proxy.access import is_loopback
+
 _LAN_SUFFIXES = (".local", ".lan", ".home.arpa", ".internal")
 
 
-def _is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost" or host.endswith(".localhost")
-
-
 def _is_nowhere(host: str) -> bool:
-    return _is_loopback(host) or host in ("0.0.0.0", "::")
+    return is_loopback(host) or host.endswith(".localhost") or host in ("0.0.0.0", "::")
 
 
 def _is_on_lan(host: str) -> bool:
@@ -34,7 +29,7 @@ def reach_warning(public_url: str, bound_host: str, bound_port: int) -> str | No
             "with RATCHET_DASHBOARD_HOST=0.0.0.0. Then restart ratchet serve; "
             "this battle is kept."
         )
-    if _is_on_lan(host) and _is_loopback(bound_host):
+    if _is_on_lan(host) and is_loopback(bound_host):
         return (
             f"Phones cannot reach {public_url} unless a reverse proxy answers there: the dashboard "
             f"listens only on {bound_host}. Set RATCHET_DASHBOARD_HOST=0.0.0.0. "

@@ -10,14 +10,14 @@ from ratchet.arena.battle.battle import Thinking
 from ratchet.arena.battle.live import Live
 from ratchet.arena.models import Models
 from ratchet.arena.pool import Candidate
-from ratchet.arena.records import Answer
+from ratchet.arena.records import Answer, Measures
 from ratchet.wire.errors import ApiError
 from ratchet.wire.jsonio import dumps_text
 
 log = structlog.get_logger()
 
-# A room is waiting, so this is far shorter than a tournament's.
-SILENCE_S = 300.0
+# A room is waiting, so a longer stream_read_timeout_s is only for tournaments.
+_LONGEST_SILENCE_S = 300.0
 _ABOUT_THINKING = re.compile("think|reason|effort")
 
 
@@ -33,11 +33,11 @@ def under_selector(candidate: Candidate, thinking: Thinking) -> Candidate:
     return replace(candidate, reasoning=kept)
 
 
-async def answer(models: Models, candidate: Candidate, prompt: str, live: Live, seat: int) -> None:
+async def answer(models: Models, candidate: Candidate, live: Live, seat: int, silence_s: float) -> None:
     """Writes the answer, or the failure, into the battle."""
     side, words = live.battle.sides[seat], live.words[seat]
     try:
-        given = await _with_fallback(models, candidate, prompt, live, seat)
+        given = await _with_fallback(models, candidate, live, seat, min(silence_s, _LONGEST_SILENCE_S))
     except ApiError as error:
         side.error_code, words.error = error.code, error.message
     except Exception:
@@ -45,15 +45,15 @@ async def answer(models: Models, candidate: Candidate, prompt: str, live: Live, 
         side.error_code, words.error = "internal_error", "Ratchet itself failed. Its log has the cause."
     else:
         words.text, words.reasoning = given.text, given.reasoning
-        side.truncated, side.cost = given.truncated, given.cost
-        side.first_token_ms, side.duration_ms = given.first_token_ms, given.duration_ms
-        side.input_tokens, side.output_tokens = given.input_tokens, given.output_tokens
-        side.reasoning_tokens = given.reasoning_tokens
+        for name in Measures.__struct_fields__:
+            setattr(side, name, getattr(given, name))
     side.finished = True
     live.revise()
 
 
-async def _with_fallback(models: Models, candidate: Candidate, prompt: str, live: Live, seat: int) -> Answer:
+async def _with_fallback(
+    models: Models, candidate: Candidate, live: Live, seat: int, silence_s: float
+) -> Answer:
     side = live.battle.sides[seat]
 
     def heard(kind: str, piece: str) -> None:
@@ -63,7 +63,7 @@ async def _with_fallback(models: Models, candidate: Candidate, prompt: str, live
         side.thinking = thinking
         asked, effort = under_selector(candidate, thinking), None if thinking == "off" else thinking
         return await models.patiently(
-            lambda: stream_answer(models, asked, prompt, heard, effort=effort, silence_s=SILENCE_S)
+            lambda: stream_answer(models, asked, live.prompt, heard, effort=effort, silence_s=silence_s)
         )
 
     try:

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from ratchet.arena.records import Choice, Vote
+from ratchet.arena.records import Choice, Measures, Vote
 
 Thinking = Literal["off", "low", "medium", "high"]
 Seat = Literal["A", "B"]
@@ -18,7 +18,7 @@ THINKING: tuple[Thinking, ...] = ("off", "low", "medium", "high")
 CHOICES: tuple[Choice, ...] = ("A", "B", "tie")
 
 
-class Side(Struct, kw_only=True):
+class Side(Measures, kw_only=True):
     """All that is known of one answer but its words. It outlives a purge."""
 
     model: str
@@ -28,13 +28,6 @@ class Side(Struct, kw_only=True):
     thinking: Thinking = "off"
     thinking_refused: bool = False
     finished: bool = False
-    truncated: bool = False
-    first_token_ms: int | None = None
-    duration_ms: int = 0
-    input_tokens: int = 0
-    output_tokens: int = 0
-    reasoning_tokens: int = 0
-    cost: int = 0
     error_code: str | None = None
 
 

@@ -22,6 +22,7 @@ from ratchet.arena.pool import Candidate, Pool
 from ratchet.arena.records import Choice
 from ratchet.store.database import StoreError
 from ratchet.store.page import Page
+from ratchet.store.recent import Recent
 from ratchet.wire.errors import ApiError
 from ratchet.wire.jsonio import Json
 
@@ -48,7 +49,7 @@ class Battles:
         self._clock = clock
         self._live: dict[str, Live] = {}
         # For the jury, since the store hides whatever looks like a credential, even in a code sample.
-        self._as_written: dict[str, Content] = {}
+        self._as_written: Recent[str, Content] = Recent(_KEPT_AS_WRITTEN)
         # By battle. One is answered, and only then judged.
         self._tasks: dict[str, asyncio.Task[None]] = {}
 
@@ -67,22 +68,22 @@ class Battles:
             sides=(_side(first, a), _side(second, b)),
             content=content,
         )
-        self._live[battle.id] = live = Live(battle, content.words)
+        self._live[battle.id] = live = Live(battle, content)
         try:
             await self.store.add(battle, prompt)
         except BaseException:
             del self._live[battle.id]
             raise
-        self._as_written[battle.id] = content
-        if len(self._as_written) > _KEPT_AS_WRITTEN:
-            del self._as_written[next(iter(self._as_written))]
-        self._run(battle.id, self._answer(models, (first, second), prompt, live))
+        self._as_written.keep(battle.id, content)
+        self._run(battle.id, self._answer(models, (first, second), live))
         return battle
 
-    async def _answer(self, models: Models, pair: tuple[Candidate, ...], prompt: str, live: Live) -> None:
-        battle = live.battle
+    async def _answer(self, models: Models, pair: tuple[Candidate, ...], live: Live) -> None:
+        battle, silence_s = live.battle, self.pool().rules.stream_read_timeout_s
         try:
-            await asyncio.gather(*(answer(models, one, prompt, live, seat) for seat, one in enumerate(pair)))
+            await asyncio.gather(
+                *(answer(models, one, live, seat, silence_s) for seat, one in enumerate(pair))
+            )
             failed = any(side.error_code for side in battle.sides)
             await self.store.finish(replace(battle, state="void" if failed else "ready"))
         except StoreError as error:
@@ -122,15 +123,17 @@ class Battles:
 
     async def judge(self, battle_id: str) -> None:
         """Those who ask while the jury sits share its ruling, and pay once."""
+        if live := self._live.get(battle_id):
+            require_ready(live.battle.state)
+        await asyncio.shield(self._tasks.get(battle_id) or self._run(battle_id, self._sit(battle_id)))
+
+    async def _sit(self, battle_id: str) -> None:
+        # Read inside the task, so that no other jury can decide between this check and the spending.
         battle, content = await self._with_answers(battle_id)
-
-        async def sit() -> None:
-            written = self._as_written.get(battle_id, content)
-            winner, votes = await ask_jury(await self._models(), self.pool(), battle, written)
-            judged = replace(battle, content=replace(content, jury=votes))
-            await self.store.decide_with_reasons(judged, Decision(winner, "jury", self._now()))
-
-        await asyncio.shield(self._tasks.get(battle_id) or self._run(battle_id, sit()))
+        written = self._as_written.get(battle_id, content)
+        winner, votes = await ask_jury(await self._models(), self.pool(), battle, written)
+        judged = replace(battle, content=replace(content, jury=votes))
+        await self.store.decide_with_reasons(judged, Decision(winner, "jury", self._now()))
 
     async def stop(self, grace_s: float) -> None:
         """Lets calls settle at their usage. One that takes longer is cut off, and charged in full."""

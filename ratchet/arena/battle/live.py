@@ -3,16 +3,17 @@
 import asyncio
 from collections.abc import AsyncIterator
 
-from ratchet.arena.battle.battle import SEATS, Battle, Words
+from ratchet.arena.battle.battle import SEATS, Battle, Content
 from ratchet.wire.jsonio import Json
 
 
 class Live:
     """Watchers keep their own place in the text, so a slow one holds up nothing and queues nothing."""
 
-    def __init__(self, battle: Battle, words: tuple[Words, Words]) -> None:
+    def __init__(self, battle: Battle, content: Content) -> None:
         self.battle = battle
-        self.words = words
+        self.prompt = content.prompt
+        self.words = content.words
         self._revision = 0
         self._over = False
         self._changed = asyncio.Event()

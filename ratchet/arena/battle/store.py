@@ -11,6 +11,7 @@ from ratchet.arena.battle.battle import Battle, Content, Decision, Result, Side
 from ratchet.arena.battle.deciding import decide
 from ratchet.store.database import Database
 from ratchet.store.page import Page
+from ratchet.store.recent import Recent
 from ratchet.traces.privacy.key import KeyLostError
 from ratchet.traces.privacy.vault import Sealed, Vault
 from ratchet.wire.jsonio import dumps, dumps_text, loads
@@ -27,7 +28,7 @@ class BattleStore:
         self._db = db
         self._vault = vault
         self._capture = capture
-        self._held: dict[str, Sealed] = {}
+        self._held: Recent[str, Sealed] = Recent(_HELD_IN_MEMORY)
 
     async def add(self, battle: Battle, prompt: str) -> None:
         # Battles on one prompt are resampled together, even after a purge.
@@ -59,7 +60,7 @@ class BattleStore:
 
         await self._db.write(work)
         if not self._capture:
-            self._hold(battle.id, sealed)
+            self._held.keep(battle.id, sealed)
 
     async def get(self, battle_id: str, *, masked: bool) -> Battle | None:
         """`masked` leaves stand-ins in place of personal data."""
@@ -102,13 +103,8 @@ class BattleStore:
         sealed = self._vault.seal(dumps(battle.content))
         if self._capture:
             return sealed
-        self._hold(battle.id, sealed)
+        self._held.keep(battle.id, sealed)
         return None, None
-
-    def _hold(self, battle_id: str, sealed: Sealed) -> None:
-        self._held[battle_id] = sealed
-        if len(self._held) > _HELD_IN_MEMORY:
-            del self._held[next(iter(self._held))]
 
     def _battle(self, row: Any, masked: bool) -> Battle:
         battle_id, at, simulated, thinking, state, sides, decision, data, originals = row

@@ -85,6 +85,23 @@ async def test_a_picked_model_keeps_its_seat(api):
     assert (a["picked"], b["picked"], b["model"]) == (False, True, LYNX) and a["model"] != LYNX
 
 
+async def test_a_candidates_categories_choose_its_opponent(project, upstream):
+    Contest(project, upstream, dict.fromkeys((OTTER, LYNX), 'categories = ["code"]'))
+    async with open_api(project) as api:
+        drawn = {(await revealed(api, await answered(api, b=None)))[1]["model"] for _ in range(10)}
+    assert drawn == {LYNX}
+
+
+async def test_a_battle_waits_no_longer_than_stream_read_timeout_s(project, contest):
+    toml = (project.root / "ratchet.toml").read_text()
+    project.write("ratchet.toml", toml.replace("[arena]", "[arena]\nstream_read_timeout_s = 0.05"))
+    contest.answering.clear()
+    async with open_api(project) as api, asyncio.timeout(30):
+        error = (await api.get(await answered(api))).json()["answers"][0]["error"]
+    contest.answering.set()
+    assert "silent for 0.05 s" in error["message"]
+
+
 async def test_leaving_midway_loses_neither_the_battle_nor_its_settlement(project, contest):
     contest.answering.clear()
     async with open_api(project) as api:

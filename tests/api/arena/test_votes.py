@@ -1,5 +1,6 @@
 import asyncio
 
+from ratchet.daemon.battling import open_battles
 from tests.support.api import open_api
 from tests.support.battles import JUDGES, MODELS, answered, code_of, phone, polled
 
@@ -30,6 +31,28 @@ async def test_the_jury_decides_once_however_often_it_is_asked(api, contest):
     vote = (await api.get(path)).json()["vote"]
     assert (vote["winner"], vote["method"]) == ("B", "jury")
     assert [(each["judge"], each["reason"]) for each in vote["jury"]] == [(j, "It is right.") for j in JUDGES]
+    assert [len(contest.sent_to(judge)) for judge in JUDGES] == [2, 2]
+
+
+async def test_asking_just_as_the_jury_decides_pays_for_no_second_jury(api, contest, monkeypatch):
+    path, battles = await answered(api), await open_battles(api.services)
+    contest.judging.clear()
+    first = asyncio.create_task(api.post(f"{path}/jury"))
+    await jury_is_sitting(contest)
+    read = battles.get
+
+    async def read_slowly(battle_id):
+        battle = await read(battle_id)
+        await first
+        return battle
+
+    monkeypatch.setattr(battles, "get", read_slowly)
+    second = asyncio.create_task(battles.judge(path.rpartition("/")[2]))
+    # One turn of the loop, in which the second request joins the jury or begins its slow read.
+    await asyncio.sleep(0)
+    monkeypatch.setattr(battles, "get", read)
+    contest.judging.set()
+    await asyncio.gather(first, second, return_exceptions=True)
     assert [len(contest.sent_to(judge)) for judge in JUDGES] == [2, 2]
 
 

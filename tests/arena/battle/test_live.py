@@ -9,7 +9,7 @@ async def test_watchers_at_any_pace_get_every_piece_once():
     random, words = Random(3), (Words(), Words())
     sides = (Side(model="a", name="a", picked=False), Side(model="b", name="b", picked=False))
     battle = Battle(id="b", at=0, simulated=True, thinking="off", sides=sides, content=Content("?", words))
-    live = Live(battle, words)
+    live = Live(battle, battle.content)
 
     async def dawdle(most):
         for _ in range(random.randrange(most)):
