@@ -6,9 +6,10 @@ from ratchet.gate.assess import Assessor, Observation
 from ratchet.gate.case import Case
 from ratchet.gate.journal import Journal
 from ratchet.gate.sampling.conclusion import conclude
-from ratchet.gate.sampling.model import Arm, Conclusion, Policy, Request, Sample, Trial, Weight
+from ratchet.gate.sampling.model import Arm, Conclusion, Policy, Request, Sample, Trial
 from ratchet.gate.sampling.rounds import next_round
 from ratchet.gate.settling import all_of
+from ratchet.gate.signs import Signs
 from ratchet.replay.dispatch import Dispatcher
 
 
@@ -25,20 +26,14 @@ class Experiment:
         self._cases = {case.id: case for case in cases}
         self._assessor = assessor
         self._journal = journal
-        self._weights: dict[str, Weight] = {}
-        self._turns: dict[str, int | None] = {}
-        self._policy = Policy(controls, lambda sign: self._weights.get(sign, "hint"), self._turns.get)
+        self._signs = Signs()
+        self._policy = Policy(controls, self._signs.weight, self._signs.turn)
         self.trials = {case.id: Trial(case.id, case.uses) for case in cases}
         self.seen: dict[tuple[str, Arm], list[Observation]] = {
             (case.id, arm): [] for case in cases for arm in case.orders
         }
         for golden_id, samples in stored.items() if controls else ():
             self.trials[golden_id].control, self.trials[golden_id].reused = samples, len(samples)
-
-    @staticmethod
-    def sign(golden_id: str, key: str) -> str:
-        """The same finding in two goldens may lie in different turns, so signs are a golden's own."""
-        return f"{golden_id}\n{key}"
 
     async def run(self, dispatcher: Dispatcher, on_round: Callable[[int], None]) -> Conclusion:
         trials = list(self.trials.values())
@@ -62,14 +57,7 @@ class Experiment:
         return list(zip(each, await all_of(assessing), strict=True))
 
     def _add(self, request: Request, seen: Observation) -> None:
-        golden_id = request.golden_id
-        signs = {self.sign(golden_id, key): weight for key, weight in seen.signs.items()}
-        self._weights = signs | self._weights
-        for finding in seen.findings if request.arm == "candidate" else ():
-            # Fixed by the first sighting, so that the test does not shift under its own evidence.
-            turn = finding.turns[0] if len(finding.turns) == 1 else None
-            self._turns.setdefault(self.sign(golden_id, finding.key), turn)
-        trial = self.trials[golden_id]
+        trial, signs = self.trials[request.golden_id], self._signs.of(request.golden_id, request.arm, seen)
         samples = trial.candidate if request.arm == "candidate" else trial.control
-        samples.append(Sample(frozenset(signs), seen.failure is not None, seen.turns))
-        self.seen[golden_id, request.arm].append(seen)
+        samples.append(Sample(signs, seen.failure is not None, seen.turns))
+        self.seen[request.golden_id, request.arm].append(seen)

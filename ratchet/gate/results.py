@@ -9,6 +9,7 @@ from ratchet.gate.case import Case
 from ratchet.gate.experiment import Experiment
 from ratchet.gate.pair import Pair
 from ratchet.gate.sampling.model import Sample, Standing
+from ratchet.gate.signs import key_of
 from ratchet.gate.verdict import Evidence, GoldenResult, Outcome, Successor
 from ratchet.judge.intent import plainly_intended
 from ratchet.replay.harness.baseline import EFFECT
@@ -26,7 +27,7 @@ def unreplayed(case: Case, why: str) -> GoldenResult:
 def result_of(case: Case, experiment: Experiment, standing: Standing, diff: str) -> GoldenResult:
     everything = [*experiment.seen[case.id, "candidate"], *experiment.seen[case.id, "control"]]
     seen = [each for each in experiment.seen[case.id, "candidate"] if not each.failure]
-    key = standing.sign.partition("\n")[2] if standing.sign else ""
+    key = key_of(standing.sign or "")
     outcome: Outcome = standing.outcome
     why = standing.why
     if outcome == "pass" and any(each.drifted for each in seen):
@@ -64,37 +65,29 @@ def result_of(case: Case, experiment: Experiment, standing: Standing, diff: str)
 def _evidence(
     case: Case, experiment: Experiment, standing: Standing, seen: Sequence[Observation], diff: str
 ) -> tuple[Evidence, ...]:
-    trial = experiment.trials[case.id]
+    trial, told = experiment.trials[case.id], key_of(standing.sign or "")
     first_seen: dict[str, Finding] = {}
     for each in seen:
         for finding in each.findings:
             first_seen.setdefault(finding.key, finding)
     found = []
-    ranked = sorted(first_seen.values(), key=lambda each: experiment.sign(case.id, each.key) != standing.sign)
-    kept = {finding.key for finding in ranked[:_FINDINGS_KEPT]}
+    kept = set(sorted(first_seen, key=lambda key: key != told)[:_FINDINGS_KEPT])
     for finding in (finding for finding in first_seen.values() if finding.key in kept):
-        sign = experiment.sign(case.id, finding.key)
-        new, old = _count(trial.candidate, sign, finding), _count(trial.control, sign, finding)
-        if sign == standing.sign and standing.outcome == "regressed":
+        new, old = _count(trial.candidate, finding), _count(trial.control, finding)
+        if finding.key == told and standing.outcome == "regressed":
             new = standing.candidate_hits, standing.candidate_samples
             old = standing.control_hits, standing.control_samples
         # What showed once among several samples is noise, and would only distract.
-        if (
-            sign == standing.sign
-            or new[0] > 1
-            or standing.candidate_hits <= 1
-            or standing.outcome == "unknown"
-        ):
+        if finding.key == told or new[0] > 1 or standing.candidate_hits <= 1 or standing.outcome == "unknown":
             found.append(Evidence(finding, *new, *old, plainly_intended(diff, finding)))
     return tuple(sorted(found, key=lambda each: (each.old_hits > 0, -each.new_hits / each.new_samples)))
 
 
-def _count(samples: Sequence[Sample], sign: str, finding: Finding) -> tuple[int, int]:
+def _count(samples: Sequence[Sample], finding: Finding) -> tuple[int, int]:
     turn = finding.turns[0] if len(finding.turns) == 1 else None
-    able = [
-        sample for sample in samples if not sample.failed and (sign in sample.signs or sample.covers(turn))
-    ]
-    return sum(sign in sample.signs for sample in able), len(able)
+    shown = [(finding.key in map(key_of, sample.signs), sample) for sample in samples if not sample.failed]
+    able = [hit for hit, sample in shown if hit or sample.covers(turn)]
+    return sum(able), len(able)
 
 
 def successor_of(
