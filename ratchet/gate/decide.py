@@ -10,7 +10,7 @@ from ratchet.gate.coverage import coverage_doubts, gaps_in, limits_of
 from ratchet.gate.experiment import Experiment
 from ratchet.gate.plan import Plan, accepted_deletions
 from ratchet.gate.results import result_of, unreplayed
-from ratchet.gate.sampling.model import Conclusion, Decision
+from ratchet.gate.sampling.model import DISCOUNTED, Conclusion, Decision
 from ratchet.gate.summary import summarise
 from ratchet.gate.verdict import Cause, Doubt, GoldenResult, Outcome, Verdict
 from ratchet.replay.dispatch import Dispatcher
@@ -58,7 +58,7 @@ def decide(
         held = [results[golden_id] for golden_id, standing in conclusion.goldens.items() if standing.holds]
         doubts += [Doubt("undecided", _undecided(r)) for r in held if r.why not in said and r.samples]
         doubts = doubts or [Doubt("no_evidence", reason) for reason in conclusion.reasons]
-    counted = [case for case in plan.ready if results[case.id].outcome not in ("flaky", "stale")]
+    counted = [case for case in plan.ready if results[case.id].outcome not in DISCOUNTED]
     if conclusion.decision == "PASS" and not doubts and len(counted) < len(plan.ready):
         paths = dict.fromkeys(gap.path for gap in _gaps(proposal, counted, read) if not gap.soft)
         doubts = [Doubt("no_evidence", f"Only flaky or stale goldens reach a change to {p}.") for p in paths]

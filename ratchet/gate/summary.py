@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 
 from ratchet.config.text import count_of
-from ratchet.gate.sampling.model import Decision
+from ratchet.gate.sampling.model import DISCOUNTED, Decision
 from ratchet.gate.verdict import Cause, Doubt, Evidence, GoldenResult, Verdict
 
 _RECORD = "ratchet record -- <the command that runs your agent>, then ratchet bless --last"
@@ -31,7 +31,7 @@ def summarise(decision: Decision, results: Sequence[GoldenResult], doubts: Seque
         return f"{count_of(len(broken), 'golden')} regressed. {finding}."
     if decision == "WARN":
         return f"Ratchet could not tell. {doubts[0].message}"
-    counted = [result for result in results if result.outcome not in ("flaky", "stale")]
+    counted = [result for result in results if result.outcome not in DISCOUNTED]
     samples = count_of(sum(result.samples for result in counted), "sample")
     drifted = sum(result.outcome == "drift" for result in counted)
     drift = f" {count_of(drifted, 'answer')} followed a confirmed change in the world." if drifted else ""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from ratchet.gate.sampling.model import Conclusion, Outcome, Policy, Standing, Trial
+from ratchet.gate.sampling.model import DISCOUNTED, Conclusion, Outcome, Policy, Standing, Trial
 from ratchet.gate.sampling.suspicion import Suspicion, flaky, stale, suspicions
 
 _GRAVEST_FIRST: tuple[Outcome, ...] = ("regressed", "unknown", "stale", "flaky", "pass")
@@ -30,9 +30,13 @@ def conclude(trials: Sequence[Trial], policy: Policy) -> Conclusion:
     return Conclusion("WARN" if held else "PASS", goldens, reasons)
 
 
+def still_counts(trial: Trial, own: list[Suspicion]) -> bool:
+    return _standing(trial, own).outcome not in DISCOUNTED
+
+
 def _standing(trial: Trial, own: list[Suspicion]) -> Standing:
     # A hint that came to nothing is not worth telling.
-    told = [_tell(each) for each in own if each.kind != "hint" or each.state == "follows"]
+    told = [_tell(each) for each in own if each.kind != "hint" or each.state in ("follows", "recurs")]
     gravest = min(
         told,
         key=lambda each: (_GRAVEST_FIRST.index(each.outcome), each.p_value, -each.candidate_hits),
@@ -73,16 +77,14 @@ def _tell(suspicion: Suspicion) -> Standing:
 
 
 def _gaps(trials: Sequence[Trial], goldens: dict[str, Standing], policy: Policy) -> Iterator[str]:
-    def discounted(group: Sequence[Trial]) -> bool:
-        return all(goldens[trial.golden_id].outcome in ("flaky", "stale") for trial in group)
-
-    if discounted(trials):
+    counted = [trial for trial in trials if goldens[trial.golden_id].outcome not in DISCOUNTED]
+    if not counted:
         yield "No golden still counts: each is flaky or stale." if trials else "No golden was replayed."
         return
     for skill in sorted({skill for trial in trials for skill in trial.skills}):
-        users = [trial for trial in trials if skill in trial.skills]
+        users = [trial for trial in counted if skill in trial.skills]
         samples = sum(not sample.failed for trial in users for sample in trial.candidate)
-        if discounted(users):
+        if not users:
             yield f"No golden of {skill} still counts: each is flaky or stale."
         elif samples < policy.samples_per_skill:
             yield f"{skill} has {samples} of the {policy.samples_per_skill} samples that a pass needs."

@@ -7,6 +7,8 @@ from typing import Literal
 Arm = Literal["candidate", "control"]
 Decision = Literal["PASS", "WARN", "BLOCK"]
 Outcome = Literal["pass", "regressed", "flaky", "stale", "unknown"]
+# The old skill fails these too, so they vouch for nothing.
+DISCOUNTED: tuple[Outcome, ...] = ("flaky", "stale")
 # "hard", "soft" and "opinion" (one that the judges agree on) are findings, and can block; an opinion does
 # so only while no control shares it. A "hint" can only hold an edit. "improved" is never damage.
 Weight = Literal["hard", "soft", "opinion", "hint", "improved"]

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from ratchet.gate.sampling.conclusion import still_counts
 from ratchet.gate.sampling.model import Policy, Request, Trial
 from ratchet.gate.sampling.shares import LEADERS
 from ratchet.gate.sampling.suspicion import (
@@ -32,11 +33,12 @@ def next_round(trials: Sequence[Trial], policy: Policy) -> list[Request]:
         return first
     # Once controls have cleared one suspect, the next is less likely to be the edit's doing.
     wary = any(each.state == "dismissed" and each.tally.pairs for own in found.values() for each in own)
-    return [
+    follow_ups = [
         request
         for trial in _worth_replaying(trials, found, wary)
         for request in _follow_up(trial, _open(found[trial.golden_id]), policy, wary)
     ]
+    return follow_ups or _first_samples([t for t in trials if still_counts(t, found[t.golden_id])], policy)
 
 
 def expected_replays(goldens: int, skills: int, policy: Policy | None = None) -> tuple[int, int]:

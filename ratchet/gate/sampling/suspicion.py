@@ -78,12 +78,11 @@ def suspicions(trials: Sequence[Trial], policy: Policy) -> dict[str, list[Suspic
             for sign, share in divided[trial.golden_id].items()
         ]
         own += list(_varied(trial, own, policy))
-        if policy.controls:
-            for sign in sorted({sign for sample in trial.candidate for sign in hints(sample, policy)}):
-                hint = _weigh(trial, sign, "hint", {sign}, 1.0, policy)
-                # Hints are so common that a lone one is followed up in only a few goldens.
-                if hint.tally.counts.candidate_hits > 1 or trial.golden_id in hinted:
-                    own.append(hint)
+        for sign in sorted({sign for sample in trial.candidate for sign in hints(sample, policy)}):
+            hint = _weigh(trial, sign, "hint", {sign}, 1.0, policy)
+            # Hints are so common that a lone one is followed up in only a few goldens.
+            if hint.tally.counts.candidate_hits > 1 or trial.golden_id in hinted:
+                own.append(hint)
         found[trial.golden_id] = own
     return found
 
@@ -129,11 +128,19 @@ def _weigh(
         shared_opinion = policy.weight(sign) == "opinion" and seen.counts.control_hits > 0
         state = "proven" if kind == "finding" and not shared_opinion else "follows"
     elif kind == "hint":
-        spent = seen.pairs >= _HINT_LIMIT or _at_limit(trial, seen, policy)
-        state = "dismissed" if spent or lean < _HINT_DISMISS_BELOW else "open"
+        state = _unproven_hint(trial, seen, lean, policy)
     else:
         state = _unproven(trial, kind, seen, lean, policy, calm)
     return Suspicion(sign, kind, turn, seen, share, lean, state)
+
+
+def _unproven_hint(trial: Trial, seen: Tally, lean: float, policy: Policy) -> State:
+    if lean < _HINT_DISMISS_BELOW:
+        return "dismissed"
+    if not policy.controls:
+        settled = seen.counts.candidate_samples >= NEEDS_CONTROLS or not room(trial, policy)[0]
+        return "recurs" if settled else "open"
+    return "dismissed" if seen.pairs >= _HINT_LIMIT or _at_limit(trial, seen, policy) else "open"
 
 
 def _unproven(trial: Trial, kind: Kind, seen: Tally, lean: float, policy: Policy, calm: int) -> State:

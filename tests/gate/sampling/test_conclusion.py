@@ -101,3 +101,16 @@ def test_controls_that_keep_failing_end_in_a_hold():
     decision, standing = first_of_fifteen(lambda edited, _: shows("x") if edited else FAILED)
     assert (decision, standing.outcome, standing.control_samples) == ("WARN", "unknown", 0)
     assert standing.candidate_samples <= 7
+
+
+def test_a_golden_that_does_not_count_lends_a_skill_no_samples():
+    driven = drive(goldens(8), lambda golden, *_: CLEAN if golden == "g0" else shows("rate"))
+    assert (driven.conclusion.decision, driven.conclusion.goldens["g0"].candidate_samples) == ("PASS", 8)
+    stale = Trial("stale", frozenset({"refunds"}), [shows("rate")] * 8, [shows("rate")] * 8)
+    assert conclude([stale, Trial("g", stale.skills, [CLEAN])], Policy()).decision == "WARN"
+
+
+@pytest.mark.parametrize(("every", "decision"), [(1, "WARN"), (2, "PASS")])
+def test_with_controls_off_a_hint_in_every_replay_is_held(every, decision):
+    policy = Policy(controls=False, weight=lambda _: "hint")
+    assert first_of_fifteen(lambda _, n: CLEAN if n % every else shows("disputed"), policy)[0] == decision
