@@ -7,13 +7,11 @@ from msgspec import Struct
 
 from ratchet import __version__
 from ratchet.config.load import Config
-from ratchet.config.purposes import ModelPurpose
 from ratchet.gate.scenario_runs import agent_route
+from ratchet.judge.opinion import TIERS
 from ratchet.providers.router import Router
 from ratchet.wire.conversation import DialectName
 from ratchet.wire.jsonio import canonical
-
-CASCADE: tuple[ModelPurpose, ...] = ("screen", "check", "adjudicate")
 
 
 def digest_of(*values: Any) -> str:
@@ -82,10 +80,10 @@ def target_of(config: Config, router: Router, model: str | None) -> Target:
 
 def method_of(config: Config, router: Router) -> Method:
     settings = config.settings
-    judges = tuple(choice.model for purpose in CASCADE if (choice := router.model_for(purpose)))
+    judges = tuple(choice.model for purpose in TIERS if (choice := router.model_for(purpose)))
     return Method(
         version=__version__,
-        judges=judges if settings.ratchet_judges == "on" and len(judges) == len(CASCADE) else (),
+        judges=judges if settings.ratchet_judges == "on" and len(judges) == len(TIERS) else (),
         controls=settings.ratchet_feature_control_replays,
         search=settings.ratchet_tavily_mode if settings.ratchet_feature_drift else "off",
         harness=settings.ratchet_harness,

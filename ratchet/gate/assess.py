@@ -1,5 +1,7 @@
 """What one replay shows: code checks first, then drift, and models only for what is left."""
 
+import asyncio
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -9,10 +11,11 @@ from ratchet.compare.runs import compare_runs, same_behaviour, unrecorded_reads
 from ratchet.gate.case import Case, Proposal
 from ratchet.gate.sampling.model import Arm, Weight
 from ratchet.judge.cascade import Judges
-from ratchet.judge.changes import changed_facts
+from ratchet.judge.changes import FactChange, changed_facts, changes_nothing_else
 from ratchet.judge.consequences import explaining
 from ratchet.judge.drift import Drift, DriftEvidence
 from ratchet.judge.opinion import Opinion, Pair
+from ratchet.judge.transcript import entries
 from ratchet.replay.batch import Failure, Played, Stretch, stitch
 from ratchet.replay.harness.baseline import effect_findings
 from ratchet.wire.conversation import Message
@@ -48,6 +51,12 @@ class Assessor:
         self._judges = judges
         self._drift = drift
         self._changed_facts = changed_facts(proposal.diff_text)
+        self._only_facts = not proposal.model and changes_nothing_else(
+            proposal.diff_text, self._changed_facts
+        )
+        self._judging: defaultdict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
+        # The goldens in which the judges have seen damage.
+        self._doubted: set[str] = set()
 
     async def assess(self, case: Case, arm: Arm, played: Played, turns: frozenset[int] | None) -> Observation:
         case.keep_baseline(played.baseline)
@@ -62,6 +71,7 @@ class Assessor:
             [*found, *_trigger_findings(case, stretches), *_endless(stretches)]
         )
         is_same = same_behaviour(golden, replay)
+        changes: list[FactChange] = []
         if arm == "candidate" and self._drift and self._changed_facts and not is_same:
             changes = explaining(self._changed_facts, golden, replay, seen.findings)
             seen.drift = [await self._drift.confirm(change) for change in changes]
@@ -73,10 +83,24 @@ class Assessor:
         if not is_same:
             made = [message for stretch in stretches for message in stretch.messages]
             seen.signs |= {UNRECORDED_READ + tool: "hint" for tool in unrecorded_reads(made, case.classes)}
-        if self._judges and not (is_same or seen.findings or seen.drifted):
+        if self._judges and not (is_same or seen.findings or (seen.drifted and self._only_facts)):
             prose = [criterion.text for criterion in case.criteria if criterion.kind == "prose"]
-            _note_opinion(seen, await self._judges.judge(Pair(golden, replay, prose)))
+            prose += [change.allowance for change in changes if seen.drifted]
+            _note_opinion(seen, await self._opinion(self._judges, case.id, Pair(golden, replay, prose)))
         return seen
+
+    async def _opinion(self, judges: Judges, golden_id: str, pair: Pair) -> Opinion:
+        """Replays that read alike wait for the first, so that the cache answers the rest.
+
+        Once there is a doubt, each is judged afresh: one opinion served again would seem to recur.
+        """
+        async with self._judging[hash((golden_id, *entries(pair.replay)))]:
+            if golden_id not in self._doubted:
+                opinion = await judges.judge(pair)
+                if opinion.outcome in ("worse", "disputed"):
+                    self._doubted.add(golden_id)
+                return opinion
+        return await judges.judge(pair, fresh=True)
 
 
 def _of_whole_run(case: Case, played: Played, findings: list[Finding]) -> list[Finding]:

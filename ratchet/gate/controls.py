@@ -11,7 +11,9 @@ from ratchet import __version__
 from ratchet.gate.case import Case
 from ratchet.gate.journal import Journal
 from ratchet.gate.sampling.model import Sample, Trial
+from ratchet.gate.signs import key_of
 from ratchet.gate.workbench import Workbench
+from ratchet.judge.opinion import TIERS
 from ratchet.replay.batch import Effects
 from ratchet.replay.harness.baseline import EFFECT
 from ratchet.wire.dialects import DIALECTS
@@ -24,7 +26,7 @@ _BASELINE = ":baseline"
 class StoredControls:
     def __init__(self, bench: Workbench, cases: Sequence[Case], *, judged: bool) -> None:
         self._cache = bench.cache("control")
-        judges = [bench.router.model_for(purpose) for purpose in ("screen", "check", "adjudicate") if judged]
+        judges = [bench.router.model_for(purpose) for purpose in TIERS if judged]
         noise = bench.config.settings.ratchet_sim_noise
         shared = (__version__, bench.config.file.tools, judges, noise, _agent_identity(bench, cases))
         self._with_baselines = [case for case in cases if case.has_real_agent]
@@ -66,7 +68,7 @@ class StoredControls:
             key = self._keys[case.id]
             entries[key + _BASELINE] = dumps(case.baseline)
             # A baseline that the controls themselves depart from was an unlucky draw.
-            if any(f"\n{EFFECT}" in sign for sample in kept.get(case.id, ()) for sign in sample.signs):
+            if any(key_of(sign).startswith(EFFECT) for each in kept.get(case.id, ()) for sign in each.signs):
                 entries[key] = entries[key + _BASELINE] = dumps([])
         await self._cache.put(entries)
 

@@ -128,7 +128,7 @@ class JournalledClient:
     async def complete(
         self, dialect: DialectName, body: Json, purpose: Purpose, *, fresh: bool = False
     ) -> Completion:
-        key = self._journal.next_key(hashlib.sha256(canonical((purpose, body, fresh))).hexdigest()[:32])
+        key = self._journal.next_key(hashlib.sha256(canonical((purpose, body))).hexdigest()[:32])
         if earlier := self._journal.get(key, tuple[Json, int, bool]):
             answer, cost, cached = earlier
             return Completion(answer, DIALECTS[dialect].read_reply(answer), cost, cached)

@@ -6,6 +6,7 @@ from ratchet.config.load import Config
 from ratchet.config.purposes import JUDGE_PURPOSES, Purpose
 from ratchet.gate.settling import SettlingClient
 from ratchet.judge.cascade import Judges
+from ratchet.judge.opinion import TIERS
 from ratchet.ledger.entries import Claim, Envelope
 from ratchet.providers.router import Router
 from ratchet.proxy.client import ModelClient, PipelineClient
@@ -45,5 +46,5 @@ class Workbench:
         if self.config.settings.ratchet_judges == "off":
             return None
         choices = {p: choice for p in JUDGE_PURPOSES if (choice := self.router.model_for(p))}
-        has_cascade = {"screen", "check", "adjudicate"} <= choices.keys()
+        has_cascade = choices.keys() >= set(TIERS)
         return Judges(client or self.client, choices, self.config.settings) if has_cascade else None

@@ -28,7 +28,7 @@ MAX_CRITERIA_CHARS = 20_000
 MAX_QUOTES = 3
 MAX_NARRATED_FACTS = 30
 
-_TIERS: dict[Tier, str] = {"screen": prompts.SCREEN, "check": prompts.CHECK, "adjudicate": prompts.ADJUDICATE}
+_ASKED: dict[Tier, str] = {"screen": prompts.SCREEN, "check": prompts.CHECK, "adjudicate": prompts.ADJUDICATE}
 
 log = structlog.get_logger()
 
@@ -44,7 +44,8 @@ class Judges:
         self._asker = Asker(client, choices, settings)
         self.costs = TierCosts()
 
-    async def judge(self, pair: Pair) -> Opinion:
+    async def judge(self, pair: Pair, *, fresh: bool = False) -> Opinion:
+        """`fresh` passes the response cache by."""
         stretches = align(pair.golden, pair.replay)
         if all(stretch.both for stretch in stretches):
             return Opinion("same", "The agent said and did the same in both runs.")
@@ -57,8 +58,9 @@ class Judges:
         calls: list[Completion] = []
         votes: tuple[Vote, ...] = ()
         try:
-            for tier in _TIERS:
-                votes += (await self._vote(tier, criteria + shown.text, stretches, calls.append),)
+            for tier, instructions in _ASKED.items():
+                question = Question(tier, instructions, criteria + shown.text, fresh)
+                votes += (await self._vote(tier, question, stretches, calls.append),)
                 if opinion := settle(votes):
                     break
         except JudgeError as error:
@@ -93,9 +95,12 @@ class Judges:
             return []
 
     async def _vote(
-        self, tier: Tier, data: str, stretches: Sequence[Stretch], on_call: Callable[[Completion], None]
+        self,
+        tier: Tier,
+        question: Question,
+        stretches: Sequence[Stretch],
+        on_call: Callable[[Completion], None],
     ) -> Vote:
-        question = Question(tier, _TIERS[tier], data)
         answer: Screening | Ruling
         if tier == "screen":
             answer, quotes = await self._ask(question, Screening, on_call), []

@@ -19,6 +19,15 @@ class FactChange(Struct, frozen=True):
     old: Decimal
     new: Decimal
 
+    @property
+    def allowance(self) -> str:
+        """For the judges, who are shown the old skill."""
+        subject = " ".join([*self.subject.currencies, self.subject.topic])
+        return (
+            f"The {subject} has since changed from {self.old} to {self.new}, and the new run is right to use "
+            "that. Figures that follow from it are no difference, and break no other criterion."
+        )
+
 
 def changed_facts(diff: str) -> list[FactChange]:
     """The facts on lines that changed in nothing else, but for spacing and dates ("as of 1 May")."""
@@ -38,6 +47,11 @@ def changed_facts(diff: str) -> list[FactChange]:
                     if old.value != new.value and old.subject == new.subject
                 ]
     return changes
+
+
+def changes_nothing_else(diff: str, changes: Sequence[FactChange]) -> bool:
+    lines = {line.strip() for file in read_diff(diff) for line in (*file.removed, *file.added)}
+    return lines <= {"", *(line for change in changes for line in (change.old_line, change.new_line))}
 
 
 def _frame(line: str, facts: Sequence[Fact]) -> str:

@@ -14,15 +14,6 @@ from ratchet.wire.conversation import Message
 _MOST_SLACK = Decimal("0.01")
 
 
-def follows_from(
-    change: FactChange,
-    golden_messages: Sequence[Message],
-    replay_messages: Sequence[Message],
-    findings: Sequence[Finding],
-) -> bool:
-    return bool(explaining([change], golden_messages, replay_messages, findings))
-
-
 def explaining(
     changes: Sequence[FactChange],
     golden_messages: Sequence[Message],

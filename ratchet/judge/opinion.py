@@ -1,13 +1,14 @@
 """What the judges are asked, and how their votes become one opinion."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct
 
 from ratchet.wire.conversation import Message
 
 Tier = Literal["screen", "check", "adjudicate"]
+TIERS: tuple[Tier, ...] = get_args(Tier)
 Outcome = Literal["same", "improved", "worse", "disputed", "error"]
 
 

@@ -24,6 +24,8 @@ class Question(Struct, frozen=True):
     instructions: str
     # Already fenced.
     data: str
+    # Passes the response cache by.
+    fresh: bool = False
 
 
 def modes_for(choice: ModelChoice) -> tuple[StructuredOutput, ...]:

@@ -58,8 +58,6 @@ class SearchQuota(Protocol):
 
 
 def open_search(settings: Settings, quota: SearchQuota, *, simulated: bool) -> Search:
-    if not settings.ratchet_feature_drift:
-        return NoSearch("Drift checks are off. Set RATCHET_FEATURE_DRIFT=true.")
     if settings.ratchet_tavily_mode == "live":
         key = settings.tavily_api_key.get_secret_value().strip() if settings.tavily_api_key else ""
         if not key:

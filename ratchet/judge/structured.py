@@ -60,12 +60,10 @@ class Asker:
     async def ask(self, question: Question, shape: type[A], on_call: Callable[[Completion], None]) -> A:
         """Raises JudgeError. `on_call` hears of every call that was answered, usable or not."""
         purpose = question.purpose
-        if self._settings.ratchet_judges == "off":
-            raise JudgeError("The judges are off. Set RATCHET_JUDGES=on.")
         if purpose not in self._choices:
             raise JudgeError(f"There is no {purpose} model. Add [models.{purpose}] to ratchet.toml.")
         model, extra = self._choices[purpose].model, 0
-        for fresh in (False, True):
+        for fresh in (question.fresh, True):
             try:
                 async with self._slots:
                     completion = await self._complete(question, shape, extra, fresh=fresh)

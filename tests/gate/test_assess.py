@@ -60,6 +60,32 @@ async def test_a_disputed_or_unfounded_opinion_holds_but_never_blocks(shop, vote
     assert (await shop.check())["decision"] == "WARN"
 
 
+async def test_one_unlucky_opinion_is_not_served_from_the_cache_as_if_it_recurred(shop):
+    await shop.bless(count=8)
+    shop.edit("the money is on its way.", RUDE.lower())
+    judged(shop, "worse")
+    harsh, ruled = shop.upstream.model, set()
+
+    def only_once(body):
+        if body["model"] == "acme-large" or ("A10" in str(body) and body["model"] not in ruled):
+            ruled.add(body["model"])
+            return harsh(body)
+        return text(json.dumps({"reason": "Reworded.", "verdict": "same"}))
+
+    shop.upstream.model = only_once
+    verdict = await shop.check()
+    assert (verdict["decision"], "acme-adjudicate" in ruled) == ("PASS", True)
+
+
+async def test_replays_that_say_the_same_are_cleared_by_one_call(shop):
+    await turn_rude(shop)
+    cleared = text(json.dumps({"reason": "Reworded.", "verdict": "same"}))
+    shop.upstream.model = lambda body: model(body) if body["model"] == "acme-large" else cleared
+    verdict = await shop.check()
+    screened = [body for body in shop.upstream.requests if body["model"] == "acme-screen"]
+    assert (verdict["decision"], verdict["replays"], len(screened)) == ("PASS", 8, 1)
+
+
 async def test_an_improvement_passes_and_offers_a_rebless(shop):
     await turn_rude(shop)
     judged(shop, "improved")
@@ -121,7 +147,7 @@ class TestDrift:
         assert verdict["goldens"][0]["drift"][0]["url"] == "https://rates.example/eur"
         assert "rebless" in verdict["next"]
         assert (await shop.check())["decision"] == "PASS"
-        assert len(search.requests) == 1
+        assert (len(search.requests), asked(shop)) == (1, {"acme-large"})
         assert "pat" not in search.requests[0]["query"]
 
     @pytest.mark.parametrize("trouble", ["contradicted", "down", "capped"])
@@ -133,6 +159,27 @@ class TestDrift:
         assert verdict["decision"] == "BLOCK"
         status = verdict["goldens"][0]["drift"][0]["status"]
         assert status == ("contradicted" if trouble == "contradicted" else "unavailable")
+
+    @pytest.mark.parametrize(("opinion", "outcome"), [("worse", "regressed"), ("same", "drift")])
+    async def test_the_rest_of_the_edit_is_still_judged(self, shop, search, opinion, outcome):
+        shop.edit("# Damaged orders", "# Damaged orders\n\nBe curt.")
+        judged(shop, opinion)
+        polite = shop.upstream.model
+
+        def curt(body):
+            reply = polite(body)
+            is_curt = "Be curt." in str(body) and reply.get("content")
+            return text(f"{RUDE} {reply['content']}") if is_curt else reply
+
+        shop.upstream.model = curt
+        assert outcomes(await shop.check()) == {"g": outcome}
+        rulings = [str(body) for body in shop.upstream.requests if body["model"] == "acme-check"]
+        assert rulings
+        assert all("from 1.08 to 1.12" in body for body in rulings)
+
+    async def test_with_drift_off_nothing_is_searched_or_confirmed(self, shop, search):
+        verdict = await shop.check({"RATCHET_FEATURE_DRIFT": "false"})
+        assert (verdict["decision"], search.requests) == ("BLOCK", [])
 
     async def test_drift_never_clears_a_hard_finding(self, shop, search):
         shop.edit("of 40", "of 45")

@@ -187,12 +187,11 @@ async def test_a_failed_call_is_an_error_with_its_cause(error, capped):
     assert error.message in opinion.reason
 
 
-async def test_no_model_or_judges_off_is_an_error_with_its_remedy():
+async def test_no_model_is_an_error_with_its_remedy():
     missing = await judges(Scripted(screen=SUSPECT), purposes=["screen"]).judge(PAIR)
-    off = judges(Scripted(), ratchet_judges="off")
+    none = judges(Scripted(), purposes=[])
     assert missing.outcome == "error" and "[models.check]" in missing.reason
-    assert (await off.judge(PAIR)).outcome == "error"
-    assert (await off.narrate("PASS", []), await off.extract(GOLDEN, [])) == (None, [])
+    assert (await none.narrate("PASS", []), await none.extract(GOLDEN, [])) == (None, [])
 
 
 def mode_of(body):

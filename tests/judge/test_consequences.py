@@ -7,11 +7,15 @@ from msgspec.structs import replace
 from ratchet.compare.runs import compare_runs
 from ratchet.compare.tool_classes import ToolClasses
 from ratchet.judge.changes import changed_facts
-from ratchet.judge.consequences import explaining, follows_from
+from ratchet.judge.consequences import explaining
 from ratchet.wire.conversation import said
 from tests.support.judge import diff_of
 
 [EURO] = changed_facts(diff_of("1 EUR = 1.08 USD (2025-01-02)", "1 EUR = 1.17 USD (2026-10-01)"))
+
+
+def follows_from(change, *runs_and_findings):
+    return bool(explaining([change], *runs_and_findings))
 
 
 def compared(before, after, question="What is 250 EUR in dollars?"):

@@ -173,7 +173,6 @@ async def test_a_server_that_is_down_or_silent(tavily):
         {"tavily_api_key": None},
         {"tavily_api_key": "tvly-é"},
         {"ratchet_tavily_daily_searches": 0},
-        {"ratchet_feature_drift": False},
     ],
 )
 async def test_a_setting_that_forbids_the_search_is_named(tavily, changed):
