@@ -2,6 +2,7 @@ from xml.etree import ElementTree
 
 import pytest
 from markdown_it import MarkdownIt
+from msgspec.structs import replace
 
 from ratchet.cli.verdict_text import print_verdict
 from ratchet.compare.findings import Finding
@@ -41,9 +42,11 @@ def test_text_stays_text_in_markdown():
 
 
 def test_markdown_fits_a_pull_request_comment():
-    report = render_markdown(verdict(count=2000))
+    many = {"doubts": (Doubt("cap", HOSTILE),) * 200, "diff": "+" + "`" * 99_000}
+    many |= dict.fromkeys(("test_changes", "not_checked"), ("&" * 500,) * 50)
+    report = render_markdown(replace(verdict(count=300), **many))
     assert len(report) < 65536
-    assert "more; the JSON report" in report
+    assert report.count("more; the JSON report") == 4
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import pytest
 
 from tests.support.commands import ratchet, ratchet_json
 from tests.support.guarded import files_in
-from tests.support.project import free_port, wait_until
+from tests.support.project import free_ports, wait_until
 from tests.support.shop import SKILL, SKILL_PATH, Shop
 from tests.support.skill_repos import git
 
@@ -65,8 +65,7 @@ def skills(project, upstream, shop):
 
 @pytest.fixture
 def die_at(project, skills, notices):
-    ports = {f"RATCHET_{name}_PORT": str(free_port()) for name in ("PROXY", "DASHBOARD", "MOCK_TOOLS")}
-    options = {"cwd": project.root, "env": os.environ | project.env | ports, "text": True}
+    options = {"cwd": project.root, "env": os.environ | project.env | free_ports(), "text": True}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, HERE / "dying.py"], **options, **pipes) as forker:
 

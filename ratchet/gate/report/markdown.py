@@ -1,6 +1,7 @@
 """A verdict as Markdown, for a pull request. Nothing from a run or a skill can become markup."""
 
 import re
+from collections.abc import Sequence
 
 from ratchet.config.text import shortened
 from ratchet.gate.report.lines import SIMULATED, cost_lines, evidence_lines, sections
@@ -9,7 +10,9 @@ from ratchet.gate.verdict import Verdict
 
 # GitHub refuses a comment of more than 65,536 characters.
 _DIFF_CHARS = 15_000
-_GOLDEN_CHARS = 30_000
+_GOLDEN_CHARS = 25_000
+_SECTION_CHARS = 5_000
+_LONGEST_FENCE = 100
 _MARKUP = re.compile(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])")
 _HTML = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "@&#8203;", "://": ":&#8203;//", "www.": "www&#8203;."}
 
@@ -26,9 +29,11 @@ def render_markdown(verdict: Verdict) -> str:
     if verdict.goldens:
         out += ["| Outcome | Golden | Task | Evidence |", "|---|---|---|---|", *_rows(verdict), ""]
     for title, lines in sections(verdict):
-        out += [f"### {_text(title)}", "", *(f"- {_text(line)}" for line in lines), ""]
+        items = [f"- {_text(line)}" for line in lines]
+        out += [f"### {_text(title)}", "", *_within(items, _SECTION_CHARS, "- {}"), ""]
     if verdict.diff:
-        diff = verdict.diff[:_DIFF_CHARS] + ("\n(cut short)" if len(verdict.diff) > _DIFF_CHARS else "")
+        diff = verdict.diff[:_DIFF_CHARS].partition("`" * _LONGEST_FENCE)[0]
+        diff += "\n(cut short)" if diff != verdict.diff else ""
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", diff))])
         out += [
             "<details><summary>The edit</summary>",
@@ -48,15 +53,21 @@ def render_markdown(verdict: Verdict) -> str:
 
 
 def _rows(verdict: Verdict) -> list[str]:
-    rows, size = [], 0
-    for at, result in enumerate(verdict.goldens):
+    rows = []
+    for result in verdict.goldens:
         evidence = "<br>".join(map(_text, evidence_lines(result, verdict))) or _text(result.why)
         rows.append(
             f"| {result.outcome} | {_text(result.id)} | {_text(shortened(result.task, 80))} | {evidence} |"
         )
-        if (size := size + len(rows[-1])) > _GOLDEN_CHARS:
+    return _within(rows, _GOLDEN_CHARS, "| | | | {} |")
+
+
+def _within(lines: Sequence[str], limit: int, last_line: str) -> list[str]:
+    size = 0
+    for at, line in enumerate(lines):
+        if (size := size + len(line) + 1) > limit:
             return [
-                *rows[:-1],
-                f"| | | | and {len(verdict.goldens) - at} more; the JSON report has them all |",
+                *lines[:at],
+                last_line.format(f"and {len(lines) - at} more; the JSON report has them all"),
             ]
-    return rows
+    return list(lines)
