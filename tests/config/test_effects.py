@@ -14,8 +14,11 @@ from ratchet.config import models
 from ratchet.config.errors import UserError
 from ratchet.config.settings import Settings
 from ratchet.daemon.guarding import guard_forever
+from ratchet.replay.harness.hermes import find_version
+from ratchet.replay.harness.pack import pack_agent
 from ratchet.replay.runner.choose import check_runner, runner_for
-from tests.support.api import follow, open_api, outcome
+from ratchet.skills.skillset import SkillSet
+from tests.support.api import PUBLIC, follow, open_api, outcome
 from tests.support.commands import ratchet_json
 from tests.support.guarded import A, B, guarding
 from tests.support.money import CHAT, chat, until
@@ -95,6 +98,28 @@ async def test_the_apis_limits_and_the_benchmark_link(project):
         for size, expected in ((10, "404 not_found"), (11, "413 payload_too_large")):
             assert outcome(await api.post("/api/v1/nothing", content=b" " * size)) == expected
         assert f'href="{report}"' in (await api.get("/costs")).text
+
+
+async def test_the_landing_page_links_to_the_code_and_the_video(project):
+    links = {"RATCHET_REPO_URL": "https://code.example/r", "RATCHET_VIDEO_URL": "https://video.example/v"}
+    async with open_api(project, **PUBLIC, **links, RATCHET_SIMULATE_ENABLED="true") as api:
+        page, meta = (await api.get("/")).text, (await api.get("/api/v1/meta")).json()
+    assert [url for url in links.values() if f'href="{url}"' not in page] == []
+    assert [meta["repo_url"], meta["video_url"]] == list(links.values())
+
+
+async def test_hermes_is_not_asked_for_a_version_that_is_given(project):
+    project.write("ratchet.toml", '[harness]\ncommand = ["sh"]\n')
+    project.commit()
+    config = project.config(RATCHET_HARNESS="hermes", RATCHET_HERMES_VERSION="v0.22.2")
+    agent = pack_agent(config, SkillSet({}), SkillSet({}))
+    assert await find_version(None, agent) == (0, 22)
+
+
+async def test_the_docker_runner_mode_needs_an_engine(project, monkeypatch):
+    monkeypatch.setenv("DOCKER_HOST", "unix:///nonexistent/docker.sock")
+    with pytest.raises(UserError, match="Cannot use Docker"):
+        await check_runner(project.config(RATCHET_LOCAL_RUNNER_MODE="docker"))
 
 
 async def test_pages_come_from_the_dashboard_folder_that_is_named(project):
