@@ -1,18 +1,20 @@
 """Checks criteria about what the agent says."""
 
 import re
+import unicodedata
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 from ratchet.compare.criteria import Criterion
-from ratchet.compare.facts import Fact, absent_facts, facts_in
+from ratchet.compare.facts import Fact, absent_facts, facts_in, offered_by
 from ratchet.compare.findings import Finding, shown
 from ratchet.compare.patterns import searcher
-from ratchet.compare.structured import fields_of, unmet_fields
+from ratchet.compare.structured import fields_of, prose_in, unmet_fields
 from ratchet.compare.transcript import Transcript
 
 _TRIMMINGS = "$€£¥%# "
 _MOST_COMPARED = 20
+_STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 
 
 def field_findings(
@@ -114,12 +116,14 @@ def _says(rule: Criterion, answer: str) -> bool:
         return searcher(rule.text)(answer)
     if rule.kind == "answer_glob":
         return fnmatchcase(_folded(answer), _folded(rule.text))
+    # In a structured answer's JSON, an escape may hide the word that follows it.
+    readings = (answer, "\n".join(prose_in(fields_of(answer))))
     if fact := _as_fact(rule.text):
-        return not facts_in(answer).offered.isdisjoint(fact.forms)
+        return not offered_by(readings).isdisjoint(fact.forms)
     # "7 days" is not in "17 days".
     phrase = _folded(rule.text)
     pattern = r"(?<!\d)" * phrase[:1].isdigit() + re.escape(phrase) + r"(?!\d)" * phrase[-1:].isdigit()
-    return re.search(pattern, _folded(answer)) is not None
+    return any(re.search(pattern, _folded(reading)) for reading in readings)
 
 
 def _as_fact(text: str) -> Fact | None:
@@ -129,4 +133,4 @@ def _as_fact(text: str) -> Fact | None:
 
 
 def _folded(text: str) -> str:
-    return " ".join(text.casefold().split())
+    return " ".join(unicodedata.normalize("NFC", text.casefold()).translate(_STRAIGHT_QUOTES).split())

@@ -1,5 +1,6 @@
 """What a golden expects, in a form that people can read and edit."""
 
+import math
 from typing import Any, Literal, get_args
 
 import msgspec
@@ -147,13 +148,14 @@ def _impossible_value(criterion: Criterion) -> str | None:
     for name in ("at_least", "at_most"):
         if not 0 <= (getattr(criterion, name) or 0) <= MAX_COUNT:
             return f"{name} must be from 0 to {MAX_COUNT}."
-    if criterion.turn is not None and criterion.turn < 1:
-        return "turn must be 1 or more."
+    for name, number in (("call", criterion.call), ("turn", criterion.turn)):
+        if number is not None and number < 1:
+            return f"{name} must be 1 or more."
     if criterion.at_most is not None and criterion.fewest > criterion.at_most:
         return "at_least is above at_most, so no run could pass. Change one of them."
     for name, bounds in criterion.bounds.items():
         ends = [end for end in (bounds.min, bounds.max) if end is not None]
-        if not ends or not ends[0] <= ends[-1]:
+        if not ends or not all(map(math.isfinite, ends)) or ends[0] > ends[-1]:
             return f'the bounds of {name} need a "min", a "max", or both with the smaller as "min".'
     if len(criterion.text) > MAX_TEXT_CHARS:
         return f"its text is longer than {MAX_TEXT_CHARS} characters. Shorten it."

@@ -17,7 +17,7 @@ def derive_criteria(messages: Sequence[Message], classes: ToolClasses) -> list[C
 
 
 def criteria_of(golden: Transcript) -> list[Criterion]:
-    criteria = [_expect_call(step) for step in golden.effects]
+    criteria = [_expect_call(step) for step in golden.effects if step.action.tool.strip()]
     answers = dict(golden.answers)
     for turn, answer in answers.items():
         if fields := fields_of(answer):

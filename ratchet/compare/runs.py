@@ -39,7 +39,9 @@ def compare_runs(
     new = Transcript(other, classes, openers)
     if criteria is None:
         criteria = criteria_of(old)
-    tied = [c for c in criteria if c.kind == "calls" and c.call and 0 < c.call <= len(old.steps)]
+    # Only effects are paired, so a criterion that names any other call is checked as a rule.
+    paired = {step.number for step in old.effects}
+    tied = [c for c in criteria if c.kind == "calls" and c.call in paired]
     rules = [c for c in criteria if c.kind in _ABOUT_CALLS and c not in tied]
 
     pairing = Pairing(expectations(old, tied), new, stitched=stitched)

@@ -10,7 +10,7 @@ from msgspec import Struct
 from ratchet.compare.free_text import is_commentary
 from ratchet.compare.results import is_miss, is_refusal
 from ratchet.compare.tool_classes import Action, ToolClasses
-from ratchet.compare.turns import answer_in, calls_with_results, is_answer, turns_opened_by
+from ratchet.compare.turns import answer_in, calls_with_results, is_answer, user_turns
 from ratchet.wire.conversation import Message
 
 # Frameworks put skills and reminders into user messages; the user did not say them.
@@ -37,7 +37,7 @@ class Transcript:
         self, messages: Sequence[Message], classes: ToolClasses, openers: Collection[str] = ()
     ) -> None:
         self.messages = messages
-        self.turns = turns_opened_by(messages, openers)
+        self.turns = user_turns(messages, openers)
         starts = [turn.start for turn in self.turns]
         self.steps: list[Step] = []
         for at, call, index in calls_with_results(messages):

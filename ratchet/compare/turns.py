@@ -16,18 +16,13 @@ def answer_in(message: Message) -> str:
     return next((call.arguments for call in message.tool_calls if is_answer(call)), message.text)
 
 
-def user_turns(messages: Sequence[Message]) -> list[range]:
+def user_turns(messages: Sequence[Message], openers: Collection[str] = ()) -> list[range]:
     """For each turn, the indexes of what the agent produced after the user spoke.
 
     User messages that directly follow a tool result come from the agent's framework and belong to the turn,
-    unless the call was itself the answer.
+    unless the call was itself the answer, or their text is among the `openers`.
     A last user message that got no answer is not a turn.
     """
-    return turns_opened_by(messages, ())
-
-
-def turns_opened_by(messages: Sequence[Message], openers: Collection[str]) -> list[range]:
-    """As `user_turns`, but a text in `openers` is the user's even after a turn that broke off at a tool."""
     turns: list[range] = []
     start: int | None = None
     stop, after_tool, user_spoke, answered = 0, False, False, False

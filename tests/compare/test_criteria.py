@@ -79,6 +79,9 @@ def test_editing_changes_what_is_expected():
             does(refund(amount=2)),
             "changed_argument",
         ),
+        ({"kind": "calls", "tool": "get_order", "call": 1}, does(refund()), "missing_call"),
+        ({"kind": "answer_lacks", "text": "can't"}, does(answer="I can\u2019t"), "answer"),
+        ({"kind": "answer_lacks", "text": "cafe\u0301"}, does(answer="Caf\u00e9"), "answer"),
         ({"kind": "never_calls", "tool": "get_secret"}, does(uses("get_secret")), "forbidden_call"),
         (
             {"kind": "calls_before", "tool": "get_order", "before": "issue_refund"},
@@ -120,6 +123,12 @@ def test_a_user_can_permit_or_require_a_new_write():
     assert check(does(refund(), refund()), WRITE, {"kind": "calls", "tool": "issue_refund"}) != []
 
 
+def test_a_fact_is_found_behind_the_escapes_of_a_structured_answer():
+    golden = does(answer=r'{"reply": "We sent it back to you:\n30 days, \u20ac45."}')
+    assert [criterion.text for criterion in derive_criteria(golden, GUESS)] == ["", "30", "45"]
+    assert compare_runs(golden, golden, GUESS) == []
+
+
 def test_code_skips_prose_and_facts():
     assert check(GOLDEN, {"kind": "prose", "text": "Is polite"}, {"kind": "fact", "text": "Rate: 1.1"}) == []
 
@@ -135,6 +144,8 @@ def test_code_skips_prose_and_facts():
         ({"kind": "calls", "tool": "a", "at_least": 2, "at_most": 1}, "no run could pass"),
         ({"kind": "calls", "tool": "a", "at_most": 10**9}, "from 0 to 1000"),
         ({"kind": "calls", "tool": "a", "bounds": {"n": {}}}, "bounds of n"),
+        ({"kind": "calls", "tool": "a", "bounds": {"n": {"max": float("inf")}}}, "bounds of n"),
+        ({"kind": "calls", "tool": "a", "call": 0}, "call must be 1 or more"),
         ({"kind": "prose", "text": "a", "tool": "b"}, "means nothing"),
         ({"kind": "answer_regex", "text": r"(a)\1"}, "backreferences"),
     ],
