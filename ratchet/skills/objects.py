@@ -4,7 +4,7 @@ import os
 import re
 import subprocess
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -29,7 +29,9 @@ class Objects:
         if name not in self._known:
             requests, replies = self._process.stdin, self._process.stdout
             assert requests and replies
-            os.write(requests.fileno(), f"{name}\n".encode())
+            # A git that has quit gives no reply either.
+            with suppress(BrokenPipeError):
+                os.write(requests.fileno(), f"{name}\n".encode())
             header = replies.readline().split()
             if len(header) != 3:
                 raise UserError(
@@ -72,7 +74,7 @@ def open_commits(repository: Repository, commits: list[str]) -> Iterator[Iterato
     """The repository's folder in each commit, or None where the commit lacks it."""
     with ExitStack() as cleanup:
         objects = Objects(repository.folder, cleanup)
-        top = (real := repository.folder.resolve(), *real.parents)[len(repository.prefix)]
+        top = repository.top
         yield (descend(GitNode(objects, top, b"40000", commit), repository.prefix) for commit in commits)
 
 
