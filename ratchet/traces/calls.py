@@ -12,7 +12,7 @@ from ratchet.store.rows import insert_rows
 from ratchet.traces.privacy.vault import Sealed
 from ratchet.traces.store import Traces
 from ratchet.wire.conversation import Message, Setup
-from ratchet.wire.jsonio import dumps
+from ratchet.wire.jsonio import dumps, dumps_text
 
 T = TypeVar("T", Message, Setup)
 
@@ -137,3 +137,9 @@ def write_records(db: sqlite3.Connection, records: Sequence[Record]) -> None:
     insert_rows(db, "INSERT OR IGNORE INTO shared_uses", uses)
     insert_rows(db, "INSERT OR IGNORE INTO calls", [record.call for record in records])
     insert_rows(db, _INSERT_RUNS, runs, _UPSERT_RUN)
+
+
+def delete_runs(db: sqlite3.Connection, ids: Sequence[str]) -> None:
+    for table, column in (("calls", "run_id"), ("shared_uses", "run_id"), ("runs", "id")):
+        chosen = f"{column} IN (SELECT value FROM json_each(?))"
+        db.execute(f"DELETE FROM {table} WHERE {chosen}", (dumps_text(ids),))

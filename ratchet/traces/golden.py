@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -51,7 +52,8 @@ class Golden(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(canonical(self)).hexdigest()
+        """The same before and after an export."""
+        return hashlib.sha256(canonical(msgspec.structs.replace(self, exported_as=""))).hexdigest()
 
     def criteria_under(self, classes: ToolClasses) -> list[Criterion]:
         """Follows any change to [tools] since the bless, and keeps what a person has edited."""
@@ -76,11 +78,26 @@ def read_golden(text: str, name: str) -> Golden:
         raise UserError(f'{name} is not a golden: those have "format": {FORMAT}. Move it out of this folder.')
     if version > FORMAT:
         raise UserError(f"{name} has format {version}, from a newer Ratchet. Upgrade Ratchet to use it.")
-    criteria = parse_criteria(fields.get("criteria", []), name)
+    criteria = parse_criteria(fields.get("criteria"), name)
     try:
         golden = msgspec.convert(fields | {"criteria": []}, Golden)
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, UnicodeError) as error:
         raise UserError(f"{name}: {error}. {remedy}") from None
+    if stray := next(_stray_fields(fields, golden, "$"), None):
+        raise UserError(f"{name}: Object contains unknown field {stray}. {remedy}")
     if not is_valid_id(golden.id):
         raise UserError(f"{name}: the id must be 1 to 128 printable characters. {remedy}")
     return msgspec.structs.replace(golden, criteria=tuple(criteria))
+
+
+def _stray_fields(written: Any, read: Any, at: str) -> Iterator[str]:
+    """Fields that reading passed over. They would have no effect, and the next export would drop them."""
+    if isinstance(read, Struct):
+        for key, value in written.items():
+            if key in read.__struct_fields__:
+                yield from _stray_fields(value, getattr(read, key), f"{at}.{key}")
+            else:
+                yield f"`{key[:80]}` - at `{at}`"
+    elif type(read) is tuple:
+        for index, pair in enumerate(zip(written, read, strict=False)):
+            yield from _stray_fields(*pair, f"{at}[{index}]")

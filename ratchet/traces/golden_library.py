@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-import msgspec
 from msgspec.structs import replace
 
 from ratchet.config.errors import UserError
@@ -22,10 +21,9 @@ from ratchet.store.missing import NotFound
 from ratchet.store.rows import insert_rows
 from ratchet.traces.events import add_event
 from ratchet.traces.golden import Golden, read_golden, write_golden
-from ratchet.traces.golden_masking import mask_everywhere
-from ratchet.traces.privacy.patterns import personal_values
+from ratchet.traces.golden_masking import mask_golden
 from ratchet.traces.store import Traces
-from ratchet.wire.jsonio import dumps, dumps_text, loads
+from ratchet.wire.jsonio import dumps_text
 
 MAX_FILE_BYTES = 128 * 2**20
 _IDS_ANNOUNCED = 100
@@ -43,7 +41,10 @@ def read_file(path: Path) -> Golden:
 
 
 def files_in(folder: Path) -> list[Path]:
-    listed = sorted(folder.iterdir()) if folder.is_dir() else []
+    try:
+        listed = sorted(folder.iterdir()) if folder.is_dir() else []
+    except OSError as error:
+        raise UserError(f"Cannot read {folder}: {error.strerror}. Check its permissions.") from None
     return [path for path in listed if path.suffix.lower() == ".json" and not path.name.startswith(".")]
 
 
@@ -66,14 +67,14 @@ class Library:
         rows = await self._traces.db.scan(lambda db: db.execute(query).fetchall())
         return await asyncio.to_thread(self._with_exported, rows)
 
+    def _unsealed(self, rows: list[Any]) -> dict[str, Golden]:
+        goldens = (self._traces.unseal(content, originals, Golden) for content, originals in rows)
+        return {golden.id: golden for golden in goldens}
+
     def _with_exported(self, rows: list[Any]) -> list[Golden]:
-        by_id = {
-            golden.id: golden for golden in (self._traces.unseal(row[0], row[1], Golden) for row in rows)
-        }
-        for _, golden in self.exported().values():
-            if golden.id not in by_id or by_id[golden.id].exported_as != golden.digest:
-                by_id[golden.id] = golden
-        return list(by_id.values())
+        stored = self._unsealed(rows)
+        files = {golden.id: _or_its_twin(golden, stored) for _, golden in self.exported().values()}
+        return list((stored | files).values())
 
     async def choose(self, ids: Sequence[str]) -> list[Golden]:
         """All of them when no id is given. An id may be cut short at either end."""
@@ -92,7 +93,10 @@ class Library:
         self, goldens: Sequence[Golden], public: Collection[str], *, export: bool = False
     ) -> list[Path]:
         """Stores them, and rewrites any file that they have. `public` are values that stay as they are."""
-        written, rows = await asyncio.to_thread(self._write_files, goldens, public, export)
+        query = "SELECT content, originals FROM goldens WHERE id IN (SELECT value FROM json_each(?))"
+        ids = dumps_text([golden.id for golden in goldens if golden.masked])
+        twins = await self._traces.db.scan(lambda db: db.execute(query, (ids,)).fetchall())
+        written, rows = await asyncio.to_thread(self._write_files, goldens, twins, public, export)
 
         def store(db: sqlite3.Connection) -> None:
             insert_rows(db, "INSERT INTO goldens (id, at, content, originals)", rows, _UPSERT)
@@ -102,15 +106,19 @@ class Library:
         return written
 
     def _write_files(
-        self, goldens: Sequence[Golden], public: Collection[str], export: bool
+        self, goldens: Sequence[Golden], twin_rows: list[Any], public: Collection[str], export: bool
     ) -> tuple[list[Path], list[tuple[Any, ...]]]:
         exported, written, rows = self.exported(), [], []
+        twins, taken = self._unsealed(twin_rows), {path.name.lower() for path, _ in exported.values()}
         for golden in goldens:
-            stored = replace(golden, exported_as="")
+            stored = replace(_or_its_twin(golden, twins), exported_as="")
             if export or golden.id in exported:
-                path = exported[golden.id].path if golden.id in exported else self._new_path(golden.id)
-                outward = self.masked(stored, public)
-                _write_whole(path, write_golden(outward))
+                path = exported[golden.id].path if golden.id in exported else self._new_path(golden.id, taken)
+                data = write_golden(self.masked(stored, public))
+                # One file that cannot be read stops every command that needs the goldens.
+                outward = read_golden(data.decode(), f"The golden {golden.id} cannot be exported")
+                _write_whole(path, data)
+                taken.add(path.name.lower())
                 stored = replace(stored, exported_as=outward.digest)
                 written.append(path)
             rows.append((golden.id, int(time.time() * 1000), *self._traces.seal(stored)))
@@ -126,28 +134,31 @@ class Library:
             )
             _announce(db, ids, "removed")
 
-        await self._traces.db.write(delete)
         for path in paths:
-            path.unlink()
+            try:
+                path.unlink(missing_ok=True)
+            except OSError as error:
+                raise UserError(f"Cannot remove {path}: {error.strerror}. Check its permissions.") from None
+        await self._traces.db.write(delete)
         return paths
 
     def masked(self, golden: Golden, public: Collection[str]) -> Golden:
-        document = dumps(golden)
-        personal = personal_values(document.decode())
-        # A phone number's stand-in looks like a phone number, and must not be replaced a second time.
-        keep = {*public, *(personal if golden.masked else ())}
-        masked = msgspec.convert(loads(mask_everywhere(self._traces.vault, document, personal, keep)), Golden)
-        return replace(masked, id=golden.id, masked=True)
+        return mask_golden(self._traces.vault, golden, public)
 
-    def _new_path(self, golden_id: str) -> Path:
+    def _new_path(self, golden_id: str, taken: Collection[str]) -> Path:
         name = quote(golden_id, safe="")[:200]
         name = "%2E" + name[1:] if name.startswith(".") else name
         path, twin = self.folder / f"{name}.json", 1
-        # Ids that differ only in letter case are one name on some file systems.
-        while path.exists():
+        # Ids that differ only in letter case are one name on some of the machines that check the files out.
+        while path.name.lower() in taken:
             twin += 1
             path = self.folder / f"{name}-{twin}.json"
         return path
+
+
+def _or_its_twin(golden: Golden, stored: dict[str, Golden]) -> Golden:
+    twin = stored.get(golden.id)
+    return twin if twin and twin.exported_as == golden.digest else golden
 
 
 def _announce(db: sqlite3.Connection, ids: Collection[str], state: str) -> None:

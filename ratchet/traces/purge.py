@@ -4,7 +4,7 @@ import sqlite3
 
 from ratchet.store.database import Database, StoreError
 from ratchet.traces.cache import DAY_MS
-from ratchet.wire.jsonio import dumps_text
+from ratchet.traces.calls import delete_runs
 
 # Small steps, so that a proxy that is recording never waits long, and a disk that is nearly full will do.
 _RUNS_PER_STEP = 100
@@ -25,9 +25,7 @@ async def purge_runs(db: Database, before: float) -> int:
         ids = [
             row[0] for row in connection.execute(f"SELECT id {_OLD_RUNS} LIMIT {_RUNS_PER_STEP}", (cutoff,))
         ]
-        for table, column in (("calls", "run_id"), ("shared_uses", "run_id"), ("runs", "id")):
-            chosen = f"{column} IN (SELECT value FROM json_each(?))"
-            connection.execute(f"DELETE FROM {table} WHERE {chosen}", (dumps_text(ids),))
+        delete_runs(connection, ids)
         return len(ids)
 
     def finish(connection: sqlite3.Connection) -> None:

@@ -8,20 +8,22 @@ from typing import Any, NamedTuple
 
 from ratchet.config.errors import UserError
 from ratchet.config.text import read_text
-from ratchet.traces.calls import CallRow, Packer, Record, write_records
+from ratchet.traces.calls import CallRow, Packer, Record, delete_runs, write_records
 from ratchet.traces.ids import Ids
 from ratchet.traces.store import Traces
 from ratchet.wire.conversation import Conversation
 from ratchet.wire.dialect import read_request
 from ratchet.wire.dialects import DIALECTS
 from ratchet.wire.errors import ApiError
-from ratchet.wire.jsonio import Json, as_objects, canonical
+from ratchet.wire.jsonio import Json, as_object, as_objects, canonical
 from ratchet.wire.request import parse_body
 
 MAX_FILE_BYTES = 512 * 2**20
 MAX_ID_LENGTH = 128
 UNKNOWN_MODEL = "unknown"
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+_CHAT_FORM = "Convert the run to OpenAI chat form."
+_WITHOUT_MODEL = "SELECT min(model = ? AND head = id) FROM calls WHERE run_id = ?"
 
 
 class Imported(NamedTuple):
@@ -64,6 +66,7 @@ def _read_line(fields: Json) -> tuple[str, Conversation]:
         body["messages"] = [_read_turn(_lower_keys(message)) for message in messages]
     DIALECTS["chat"].demand(body)
     conversation = read_request(DIALECTS["chat"], body)
+    _refuse_other_forms(fields, conversation)
     given: Any = fields.get("id")
     if given is None:
         # From the content, so that importing a file twice adds nothing.
@@ -71,6 +74,22 @@ def _read_line(fields: Json) -> tuple[str, Conversation]:
     if type(given) not in (str, int) or not is_valid_id(str(given)):
         raise UserError(f"`id` must be 1 to {MAX_ID_LENGTH} printable characters.")
     return str(given), conversation
+
+
+def _refuse_other_forms(fields: Json, conversation: Conversation) -> None:
+    """Read as chat, these would lose their prompt, tools or calls, and the golden would check nothing."""
+    for key, place in (("system", "a first message with the role `system`"), ("functions", "`tools`")):
+        if fields.get(key):
+            raise UserError(f"`{key}` would be lost. Move it to {place}.")
+    for tool in as_objects(fields.get("tools")):
+        if tool.get("type") in ("function", None) and not as_object(tool.get("function")).get("name"):
+            raise UserError(f"A tool has no `function.name`. {_CHAT_FORM}")
+    for message in conversation.messages:
+        if not all(call.name for call in message.tool_calls):
+            raise UserError(f"A tool call has no `function.name`. {_CHAT_FORM}")
+        for kind in (as_object(part.native).get("type") for part in message.parts):
+            if kind in ("tool_use", "tool_result", "input_text", "output_text"):
+                raise UserError(f"A message holds a `{kind}` block. {_CHAT_FORM}")
 
 
 def _lower_keys(fields: Json) -> Json:
@@ -99,9 +118,14 @@ async def import_runs(traces: Traces, runs: dict[str, Conversation]) -> Imported
     records = [record(*run) for run in runs.items()]
 
     def write(db: sqlite3.Connection) -> Imported:
-        known = {
-            run_id for run_id in runs if db.execute("SELECT 1 FROM runs WHERE id = ?", (run_id,)).fetchone()
-        }
+        known = set()
+        for run_id, conversation in runs.items():
+            # A run that was imported with no model cannot be replayed, so one with a model takes its place.
+            (lacks_model,) = db.execute(_WITHOUT_MODEL, (UNKNOWN_MODEL, run_id)).fetchone()
+            if lacks_model and conversation.setup.model != UNKNOWN_MODEL:
+                delete_runs(db, [run_id])
+            elif lacks_model is not None:
+                known.add(run_id)
         write_records(db, [record for record in records if record.call.run_id not in known])
         return Imported([run_id for run_id in runs if run_id not in known], sorted(known))
 

@@ -85,21 +85,21 @@ async def load_run(traces: Traces, run_id: str, *, exact: bool = False) -> Run:
 
     def fetch(db: sqlite3.Connection) -> StoredRun:
         renamed = db.execute("SELECT 1 FROM runs WHERE id = ?", (private,)).fetchone()
-        return fetch_run(db, private if renamed else resolve_id(db, "runs", run_id, exact=exact))
+        return fetch_run(db, private if renamed else _resolve_id(db, run_id, exact=exact))
 
     return await asyncio.to_thread(Assembler(traces).run, await traces.db.scan(fetch))
 
 
-def resolve_id(db: sqlite3.Connection, table: str, given: str, *, exact: bool = False) -> str:
+def _resolve_id(db: sqlite3.Connection, given: str, *, exact: bool) -> str:
     given = given.encode(errors="replace").decode()
-    if db.execute(f"SELECT 1 FROM {table} WHERE id = ?", (given,)).fetchone():
+    if db.execute("SELECT 1 FROM runs WHERE id = ?", (given,)).fetchone():
         return given
-    query = f"SELECT id FROM {table} WHERE ?1 IN (substr(id, 1, length(?1)), substr(id, -length(?1))) LIMIT 2"
+    query = "SELECT id FROM runs WHERE ?1 IN (substr(id, 1, length(?1)), substr(id, -length(?1))) LIMIT 2"
     found: list[str] = [] if exact or len(given) < 4 else [row[0] for row in db.execute(query, (given,))]
     if len(found) == 1:
         return found[0]
-    problem = "More than one id starts or ends with" if found else f"There is no {table[:-1]}"
-    raise NotFound(f"{problem} {given[:200]!r}. See `ratchet {table} list` for the ids.")
+    problem = "More than one id starts or ends with" if found else "There is no run"
+    raise NotFound(f"{problem} {given[:200]!r}. See `ratchet runs list` for the ids.")
 
 
 class StoredRun(NamedTuple):

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from ratchet.traces.runs import Run, Stage
 from ratchet.wire.conversation import Conversation, Message
-from ratchet.wire.jsonio import Json, as_object
+from ratchet.wire.jsonio import Json, as_object, as_text
 
 _MARK = "ratchet_stage"
 
@@ -58,8 +58,7 @@ def as_sent(conversation: Conversation, *, keep_model: bool = False) -> Conversa
         else:
             facts = as_object(said)
             system = () if facts.get("new_prompt") else system
-    tools = tuple(tool for tool in setup.tools if tool.name in facts.get("tools", ()))
-    model = setup.model if keep_model else facts.get("model", setup.model)
-    return Conversation(
-        replace(setup, model=model, tools=tools, params=facts.get("params", {})), system + turns
-    )
+    offered, params = facts.get("tools"), as_object(facts.get("params"))
+    tools = tuple(tool for tool in setup.tools if type(offered) is list and tool.name in offered)
+    model = setup.model if keep_model else as_text(facts.get("model")) or setup.model
+    return Conversation(replace(setup, model=model, tools=tools, params=params), system + turns)

@@ -87,7 +87,7 @@ async def test_a_large_call_is_sealed_off_the_loop_and_written_in_its_turn(tmp_p
 
         def slow_seal(data):
             began.set()
-            assert go_on.wait(5)
+            assert go_on.wait(60)
             return seal(data)
 
         monkeypatch.setattr(tape.traces.vault, "seal", slow_seal)

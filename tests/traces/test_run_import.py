@@ -53,12 +53,35 @@ async def test_runs_keep_their_ids_and_import_once(tmp_path, encoding):
         (GOOD | {"id": "two", "model": 4}, "`model`"),
         *((GOOD | {"id": given}, "`id`") for given in ("", "a\nb", "x" * 129, True, [1])),
         (GOOD | {"messages": chat("other")}, "earlier line"),
+        (GOOD | {"system": "Be brief."}, "`system`"),
+        (GOOD | {"functions": [{"name": "f"}]}, "`functions`"),
+        (GOOD | {"tools": [{"name": "f", "input_schema": {}}]}, "A tool has no"),
+        (GOOD | {"tools": [{"type": "function", "name": "f"}]}, "A tool has no"),
+        ({"messages": [{"role": "assistant", "tool_calls": [{"name": "f", "args": {}}]}]}, "A tool call"),
+        ({"messages": [{"role": "assistant", "content": [{"type": "tool_use", "name": "f"}]}]}, "`tool_use`"),
     ],
     ids=lambda value: str(value)[:20],
 )
 def test_a_bad_line_is_named_and_nothing_is_read(tmp_path, line, problem):
     with pytest.raises(UserError, match=f"line 2: .*{problem}.*Nothing was imported"):
         read_runs(write(tmp_path, GOOD, line))
+
+
+async def test_a_run_with_no_model_can_be_imported_again_with_one(tmp_path):
+    async with open_tape(tmp_path) as tape:
+        for model, added, stored in (
+            (None, 1, "unknown"),
+            (None, 0, "unknown"),
+            ("m", 1, "m"),
+            ("n", 0, "m"),
+        ):
+            imported = await import_runs(tape.traces, read_runs(write(tmp_path, GOOD | {"model": model})))
+            (run,) = (await tape.runs()).values()
+            assert (len(imported.added), run.conversation.setup.model, run.summary.calls) == (
+                added,
+                stored,
+                1,
+            )
 
 
 def test_a_bad_file(tmp_path):

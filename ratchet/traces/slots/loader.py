@@ -8,10 +8,11 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ratchet.compare.names import words_of
 from ratchet.skills.skillset import SkillSet, is_skill_file
 from ratchet.traces.slots.imitate import Load, imitate
 from ratchet.traces.slots.model import Anchor, Slots, TextSlot
-from ratchet.traces.slots.reads import Read, calls_answered, name_words, read_of
+from ratchet.traces.slots.reads import Read, calls_answered, read_of
 from ratchet.traces.slots.recording import Recording
 from ratchet.traces.slots.window import window
 from ratchet.wire.conversation import Conversation, Message, ToolCall, said
@@ -91,7 +92,7 @@ class _Loader:
 
     def _by_name(self, call: ToolCall, read: Read, loads: list[Load]) -> _Target | None:
         tools = (tool for tool in self._conversation.setup.tools if tool.name == call.name)
-        words = name_words(call.name).union(*(name_words(tool.description) for tool in tools))
+        words = set(words_of(call.name)).union(*(words_of(tool.description) for tool in tools))
         was_by_name = any(load.slot.skill in map(_bare, load.read.targets) for load in loads)
         if not (was_by_name or words & {"skill", "skills"}):
             return None

@@ -5,9 +5,9 @@ They hold no character offsets, because an export swaps personal data for stand-
 
 import hashlib
 from collections.abc import Mapping
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from ratchet.skills.skillset import is_skill_file
 
@@ -16,6 +16,7 @@ Extent = Literal["file", "body", "lines", "excerpt"]
 # A message and one of its parts, or TOOLS and one of the tools.
 Place = tuple[int, int]
 TOOLS = -1
+Occurrence = Annotated[int, Meta(ge=0, lt=2**31)]
 
 
 def digest(text: str) -> str:
@@ -29,9 +30,9 @@ class Anchor(Struct, frozen=True, omit_defaults=True):
     part: int = 0
     encoding: tuple[str, ...] = ()
     starts: str = ""
-    nth: int = 0
+    nth: Occurrence = 0
     ends: str = ""
-    ends_nth: int = 0
+    ends_nth: Occurrence = 0
 
     @property
     def place(self) -> Place:

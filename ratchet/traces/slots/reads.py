@@ -4,6 +4,7 @@ import re
 import shlex
 from typing import Any, NamedTuple
 
+from ratchet.compare.names import words_of
 from ratchet.wire.conversation import Conversation, ToolCall
 
 _READING = frozenset(
@@ -34,22 +35,18 @@ class Read(NamedTuple):
     is_certain: bool = True
 
 
-def name_words(name: str) -> set[str]:
-    return {word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)}
-
-
 def read_of(call: ToolCall) -> Read | None:
     arguments = call.parsed_arguments
     if not isinstance(arguments, dict):
         arguments = {"input": arguments}
     if any(arguments.get(key) for key in _PAYLOADS):
         return None
-    verbs = name_words(call.name)
+    verbs = set(words_of(call.name))
     command = arguments.get("command") or arguments.get("cmd") or arguments.get("action")
     if isinstance(command, list) or (isinstance(command, str) and " " in command.strip()):
         return _shell_read(command)
-    if isinstance(command, str) and name_words(command) & (_READING | _CHANGING):
-        verbs = name_words(command)
+    if isinstance(command, str) and (_READING | _CHANGING).intersection(words_of(command)):
+        verbs = set(words_of(command))
     elif isinstance(command, str):
         # Either a skill's name, or an action that is not known to be a read.
         arguments = {"command": command}

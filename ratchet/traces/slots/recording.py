@@ -8,7 +8,7 @@ from ratchet.skills.similarity import pair_similar
 from ratchet.skills.skillset import SkillSet, is_skill_file
 from ratchet.traces.slots.hidden import Hider
 from ratchet.traces.slots.model import Listing, Slots, TextSlot
-from ratchet.traces.slots.template import Match, Template
+from ratchet.traces.slots.template import SYNTAXES, Match, Template
 from ratchet.traces.slots.views import Span, Views
 from ratchet.wire.conversation import Conversation
 
@@ -84,6 +84,8 @@ class Recording:
 
 
 def locate_template(slot: TextSlot, views: Views) -> tuple[Span, Template, Match] | None:
+    if slot.syntax not in SYNTAXES:
+        return None
     template = Template(slot.template, slot.syntax)
     candidates = views.encoded(slot.at.place, slot.at.encoding)
     matches = ((view, match) for view in candidates for match in template.matches(view.text))
