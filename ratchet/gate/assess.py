@@ -122,7 +122,7 @@ def _note_opinion(seen: Observation, opinion: Opinion) -> None:
         case "improved":
             seen.signs[IMPROVED] = "improved"
         case "disputed":
-            seen.signs[DISPUTED] = "hint"
+            seen.signs[DISPUTED] = "dispute"
 
 
 def _trigger_findings(case: Case, stretches: tuple[Stretch, ...]) -> list[Finding]:

@@ -1,6 +1,7 @@
 """The judges and the drift check, as the gate uses them."""
 
 import json
+import re
 from decimal import Decimal
 
 import pytest
@@ -58,6 +59,25 @@ async def test_a_disputed_or_unfounded_opinion_holds_but_never_blocks(shop, vote
     await turn_rude(shop)
     judged(shop, *votes)
     assert (await shop.check())["decision"] == "WARN"
+
+
+async def test_a_dispute_is_retested_however_many_goldens_have_one(shop):
+    await shop.bless(count=8)
+    shop.edit("the money is on its way.", RUDE.lower())
+    judged(shop, "worse", "same")
+    disputing, ruled = shop.upstream.model, set()
+
+    def lastingly_only_in_the_last(body):
+        order = re.search(r"A1\d", str(body))[0]
+        if body["model"] == "acme-screen":
+            if order in ruled and order != "A17":
+                return text(json.dumps({"reason": "Reworded.", "verdict": "same"}))
+            ruled.add(order)
+        return disputing(body)
+
+    shop.upstream.model = lastingly_only_in_the_last
+    verdict = await shop.check()
+    assert (verdict["decision"], outcomes(verdict)["g7"]) == ("WARN", "unknown")
 
 
 async def test_one_unlucky_opinion_is_not_served_from_the_cache_as_if_it_recurred(shop):

@@ -10,8 +10,9 @@ Outcome = Literal["pass", "regressed", "flaky", "stale", "unknown"]
 # The old skill fails these too, so they vouch for nothing.
 DISCOUNTED: tuple[Outcome, ...] = ("flaky", "stale")
 # "hard", "soft" and "opinion" (one that the judges agree on) are findings, and can block; an opinion does
-# so only while no control shares it. A "hint" can only hold an edit. "improved" is never damage.
-Weight = Literal["hard", "soft", "opinion", "hint", "improved"]
+# so only while no control shares it. A "hint" can only hold an edit, and a "dispute" among the judges is
+# a hint that is always retested. "improved" is never damage.
+Weight = Literal["hard", "soft", "opinion", "hint", "dispute", "improved"]
 
 
 @dataclass(frozen=True, slots=True)

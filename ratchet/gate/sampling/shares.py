@@ -19,7 +19,7 @@ def findings(sample: Sample, policy: Policy) -> list[str]:
 
 
 def hints(sample: Sample, policy: Policy) -> list[str]:
-    return _signs(sample, policy, ("hint",))
+    return _signs(sample, policy, ("hint", "dispute"))
 
 
 def _signs(sample: Sample, policy: Policy, weights: tuple[str, ...]) -> list[str]:

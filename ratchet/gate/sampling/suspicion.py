@@ -81,7 +81,8 @@ def suspicions(trials: Sequence[Trial], policy: Policy) -> dict[str, list[Suspic
         for sign in sorted({sign for sample in trial.candidate for sign in hints(sample, policy)}):
             hint = _weigh(trial, sign, "hint", {sign}, 1.0, policy)
             # Hints are so common that a lone one is followed up in only a few goldens.
-            if hint.tally.counts.candidate_hits > 1 or trial.golden_id in hinted:
+            has_a_place = trial.golden_id in hinted or policy.weight(sign) == "dispute"
+            if has_a_place or hint.tally.counts.candidate_hits > 1:
                 own.append(hint)
         found[trial.golden_id] = own
     return found
