@@ -45,7 +45,8 @@ class Relay:
 
     async def fetch(self, wait_s: float) -> list[bytes]:
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._has_lines.wait(), wait_s)
+            async with asyncio.timeout(wait_s):
+                await self._has_lines.wait()
         self._has_lines.clear()
         lines, self._lines = self._lines, []
         return lines

@@ -69,7 +69,8 @@ async def _end(child: asyncio.subprocess.Process, exit_s: float) -> None:
         child.stdin.transport.abort()
     draining = asyncio.create_task(_tail(child.stdout))
     try:
-        await asyncio.wait_for(child.wait(), exit_s)
+        async with asyncio.timeout(exit_s):
+            await child.wait()
     except TimeoutError:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(child.pid, signal.SIGKILL)

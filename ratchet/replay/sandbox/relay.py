@@ -52,7 +52,8 @@ class _Relay:
 
     async def _admit(self, reader: asyncio.StreamReader) -> bytes | None:
         """The request's head without its proof, or None when it has none."""
-        lines = (await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), _HEAD_S)).split(b"\r\n")[:-2]
+        async with asyncio.timeout(_HEAD_S):
+            lines = (await reader.readuntil(b"\r\n\r\n")).split(b"\r\n")[:-2]
         kept = [line for line in lines if not hmac.compare_digest(line.lower(), self._proof)]
         if len(kept) == len(lines):
             return None

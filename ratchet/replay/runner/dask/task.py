@@ -41,7 +41,8 @@ async def host_worker(key: str, boot: bytes, silence_s: float) -> None:
                 or time.monotonic() - host.heard_at > silence_s
             ):
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(host.dismissed.wait(), _POLL_S)
+                    async with asyncio.timeout(_POLL_S):
+                        await host.dismissed.wait()
     finally:
         del _hosts[key]
         host.left.set()
