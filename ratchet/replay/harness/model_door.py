@@ -139,12 +139,16 @@ def _with_history(dialect: Dialect, body: Json, history: Conversation) -> Json:
 
 
 class _Watched:
-    """A sink that remembers what the provider said was wrong."""
+    """A sink that remembers what the provider said was wrong, and that runs one write behind.
+
+    A stream's last event can come well before its call ends. An agent that saw it then would go on, or
+    exit, before the witness had the reply.
+    """
 
     def __init__(self, sink: Sink) -> None:
         self._sink = sink
         self._status = 0
-        self._said = b""
+        self._said = self._held = b""
 
     @property
     def left(self) -> bool:
@@ -166,7 +170,8 @@ class _Watched:
 
     async def write(self, data: bytes, *, last: bool = False) -> None:
         self._said = data[:500] or self._said
-        await self._sink.write(data, last=last)
+        due, self._held = (self._held + data, b"") if last else (self._held, data)
+        await self._sink.write(due, last=last)
 
     def as_error(self) -> ApiError:
         status = self._status if self._status >= 300 else 502

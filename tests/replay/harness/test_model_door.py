@@ -6,6 +6,7 @@ import json
 
 import httpx
 import pytest
+from aiohttp import web
 
 from ratchet.config.money import to_nano
 from ratchet.ledger.caps import Caps
@@ -22,6 +23,7 @@ from ratchet.wire.dialect import read_request
 from ratchet.wire.dialects import DIALECTS
 from ratchet.wire.jsonio import dumps_text
 from tests.support.harness import batch_of
+from tests.support.runners import until
 from tests.support.shop import SKILL, TOOLS, Shop, conversation
 from tests.support.upstream import KEY, text
 
@@ -50,7 +52,7 @@ def opened(project, upstream):
             gateway = await stack.enter_async_context(open_gateway(0))
             token = stack.enter_context(gateway.admit(door, door))
             transport = httpx.AsyncHTTPTransport(uds=str(gateway.endpoints.model_socket), verify=False)
-            http = httpx.AsyncClient(transport=transport, base_url=f"http://sidecar/{token}/v1")
+            http = httpx.AsyncClient(transport=transport, base_url=f"http://sidecar/{token}/v1", timeout=60)
             http.door, http.socket, http.sidecar = door, gateway.endpoints.model_socket, sidecar
             yield await stack.enter_async_context(http)
 
@@ -120,6 +122,28 @@ async def test_a_rewritten_history_cannot_take_a_call_back_and_side_talk_is_left
         _, messages = http.door.witness.main_thread()
     assert [message.text for message in messages] == ["", "Go on.", "All done."]
     assert messages[0].tool_calls[0].name == "lookup_order"
+
+
+async def test_a_reply_is_witnessed_before_the_agent_sees_its_end(opened, upstream, monkeypatch):
+    async def stays_open(request, body):
+        choice = {"index": 0, "delta": text("All done."), "finish_reason": "stop"}
+        chunk = {"choices": [choice], "usage": {"prompt_tokens": 9, "completion_tokens": 3}}
+        response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+        await response.prepare(request)
+        await response.write(f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n".encode())
+        await until(upstream.open.is_set)
+        return response
+
+    monkeypatch.setattr("ratchet.proxy.relay._CLOSING_S", 0.1)
+    upstream.handler = stays_open
+    upstream.open.clear()
+    async with (
+        opened() as http,
+        http.stream("POST", "chat/completions", json=CHAT | {"stream": True}) as reply,
+    ):
+        # An agent goes on, or exits, as soon as it has read this line.
+        at_end = [http.door.witness.main_thread() async for line in reply.aiter_lines() if "[DONE]" in line]
+    assert [thread and thread[1][-1].text for thread in at_end] == ["All done."]
 
 
 @pytest.mark.parametrize(
