@@ -25,15 +25,19 @@ _EXCERPT_BYTES = 400
 def matches(path: str, globs: Iterable[str]) -> bool:
     """As in .gitignore: a glob takes all below a folder, and one with no slash fits at any depth."""
     steps = path.split("/")
-    heads = ["/".join(steps[: at + 1]) for at in range(len(steps))]
-    for glob in globs:
-        glob = glob.removeprefix("./").rstrip("/")
-        names = heads if "/" in glob else steps
-        if any(fnmatchcase(name, glob.lstrip("/").removeprefix("**/")) for name in names) or (
-            glob.startswith("**/") and any(fnmatchcase(head, glob) for head in heads)
-        ):
-            return True
-    return False
+    return any(_fits(glob, steps) for glob in globs)
+
+
+def _fits(glob: str, steps: Sequence[str]) -> bool:
+    parts = [part for part in glob.split("/") if part not in ("", ".")]
+    # How many of the steps the parts so far can account for.
+    reached: Sequence[int] = [0] if "/" in glob.rstrip("/") else range(len(steps))
+    for part in parts:
+        if part == "**":
+            reached = range(reached[0], len(steps) + 1) if reached else []
+        else:
+            reached = [at + 1 for at in reached if at < len(steps) and fnmatchcase(steps[at], part)]
+    return bool(parts and reached)
 
 
 def _digest(data: bytes) -> str:

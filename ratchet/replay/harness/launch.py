@@ -16,8 +16,6 @@ from ratchet.skills.skillset import SkillSet
 from ratchet.wire.conversation import Tool
 from ratchet.wire.jsonio import dumps
 
-# SDKs refuse to start with no key at all.
-
 _OWN = ".ratchet"
 _STARTER = Path(__file__).with_name("start_agent.py")
 # Linux takes no argument or variable of 128 KiB.
@@ -113,6 +111,7 @@ def task_for(
 def _variables(agent: Agent) -> dict[str, str]:
     return {
         **dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE", "RATCHET_PROXY_URL"), "{model_url}/v1"),
+        # SDKs refuse to start with no key at all.
         **dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY"), PLACEHOLDER_KEY),
         "ANTHROPIC_BASE_URL": "{model_url}",
         "RATCHET_MOCK_TOOLS_URL": "{tools_url}",

@@ -55,9 +55,7 @@ def test_the_same_addition_to_two_versions_of_a_file_is_the_same_effect():
     assert one == other
 
 
-@pytest.mark.parametrize(
-    ("glob", "fits"),
-    [("*.log", True), ("b", True), ("a/b/", True), ("a/**", True), ("**/c.log", True), ("b/c.log", False)],
-)
-def test_globs(glob, fits):
-    assert matches("a/b/c.log", [glob]) == fits
+def test_globs_work_as_in_gitignore():
+    fitting = ["*.log", "b", "b/", "a/b/", "/a", "./a", "a/*", "a/**", "**/c.log", "**/a/b", "a/**/b/c.log"]
+    others = ["b/c.log", "/b", "a/*.log", "/*.log", "a/**/d", "a/b/c.log/d", ""]
+    assert [glob for glob in fitting + others if matches("a/b/c.log", [glob])] == fitting
