@@ -2,7 +2,8 @@
 
 It reads one job from stdin, and stops everything when stdin closes, which is how it learns that the worker
 has gone. It reports in frames on stdout (see protocol.py). It runs under any Python from 3.9, and imports
-only built-in modules, since `socket`, `subprocess` and `json` would slow every start.
+only built-in modules, since `socket`, `subprocess` and `json` would slow every start. It stays one file,
+since a sandbox can import nothing of Ratchet's, and Docker is given it as an argument.
 """
 # ruff: noqa: PTH101, PTH103, PTH115, PTH120, PTH123, PTH208, SIM105
 
@@ -134,6 +135,13 @@ def descendants() -> list[int]:
     return found[1:]
 
 
+def share_kb(pid: int) -> int:
+    """Dearer to read than a process's size, but it counts a page that several share only once."""
+    share = field(read(f"/proc/{pid}/smaps_rollup"), b"Pss:")
+    # One that hides its share counts whole. Its size is read afresh, since it may just have ended.
+    return share or field(read(f"/proc/{pid}/status"), b"VmRSS:")
+
+
 def walk(root: str, unlock: bool = False) -> Iterator[tuple[str, os.stat_result]]:
     folders = [root]
     while folders:
@@ -256,12 +264,10 @@ class Run:
         statuses = {pid: read(f"/proc/{pid}/status") for pid in descendants()}
         if sum(field(status, b"Threads:") for status in statuses.values()) > self.job["pids"]:
             return "pids"
-        resident = {pid: field(status, b"VmRSS:") for pid, status in statuses.items()}
-        if sum(resident.values()) * 1024 > self.job["memory_bytes"]:
-            # Dearer to read, but it counts a page that several processes share only once.
-            shares = (field(read(f"/proc/{pid}/smaps_rollup"), b"Pss:") or kb for pid, kb in resident.items())
-            if sum(shares) * 1024 > self.job["memory_bytes"]:
-                return "memory"
+        most_kb = self.job["memory_bytes"] // 1024
+        resident_kb = sum(field(status, b"VmRSS:") for status in statuses.values())
+        if resident_kb > most_kb and sum(map(share_kb, statuses)) > most_kb:
+            return "memory"
         return "disk" if self.disk_is_full() else ""
 
     def kill_all(self) -> None:

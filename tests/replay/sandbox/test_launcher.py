@@ -2,6 +2,7 @@ import asyncio
 
 import pytest
 
+from ratchet.replay.sandbox import launcher
 from tests.support.sandboxes import python
 
 pytestmark = pytest.mark.parametrize("kind", ["process"])
@@ -34,6 +35,23 @@ async def test_output_may_fill_its_limit_and_stdin_may_go_unread(box):
 async def test_pages_shared_by_forks_count_once(box):
     code = "import os, time; held = b'x' * 50_000_000; os.fork(); os.fork(); time.sleep(0.4)"
     assert await box.says(python(code), limits={"memory_mb": 100}) == ""
+
+
+@pytest.mark.parametrize(("status_now", "passed"), [(b"", ""), (b"\nVmRSS: 60 kB", "memory")])
+def test_a_process_with_no_share_to_read_counts_whole_unless_it_has_ended(
+    kind, monkeypatch, status_now, passed
+):
+    answers = {
+        "/proc/2/status": [b"\nVmRSS: 60 kB"],
+        "/proc/2/smaps_rollup": [b"\nPss: 60 kB"],
+        "/proc/3/status": [b"\nVmRSS: 60 kB", status_now],
+        "/proc/3/smaps_rollup": [b""],
+    }
+    monkeypatch.setattr(launcher, "descendants", lambda: [2, 3])
+    monkeypatch.setattr(launcher, "read", lambda path: answers[path].pop(0))
+    monkeypatch.setattr(launcher.Run, "disk_is_full", lambda _: False)
+    run = launcher.Run({"root": "", "output_bytes": 0, "pids": 9, "memory_bytes": 100 * 1024})
+    assert run.limit_passed() == passed
 
 
 async def test_runs_at_once_keep_apart(box):
