@@ -100,6 +100,8 @@ class Dispatcher:
                 tickets = tickets[: sizing.replays]
                 results = await self._run(worker, tickets, allowance)
         except WorkerLostError as error:
+            if self.halted:
+                return
             failure = Failure("crash", str(error))
             for number, ticket in enumerate(tickets):
                 self._note(ticket, Played("", number, failure=failure))

@@ -1,6 +1,7 @@
 """A worker's own proxy: the same pipeline as the main one, on a scratch ledger capped at the allowance."""
 
 import asyncio
+import contextlib
 from collections.abc import Collection
 
 from ratchet.ledger.entries import Envelope
@@ -66,7 +67,9 @@ class Meter:
                 pauses = _RECONNECT_AFTER_S if error.code == "upstream_unreachable" else _RETRY_AFTER_S
                 if error.code in CAP_CODES or not error.retry or attempt >= len(pauses):
                     raise ReplayError(failure_of(error)) from None
-                await asyncio.sleep(pauses[attempt])
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(pauses[attempt]):
+                        await self._stopping.wait()
                 attempt += 1
             else:
                 self.cost += completion.cost

@@ -4,6 +4,7 @@ import dataclasses
 from decimal import Decimal
 
 import pytest
+from aiohttp import web
 from msgspec.structs import replace
 
 from ratchet.config.money import usd_text
@@ -13,7 +14,7 @@ from ratchet.replay.batch import Failure, Played, Spent, Stretch
 from ratchet.replay.runner.base import Runner
 from ratchet.replay.runner.link import WorkerLostError
 from ratchet.replay.runner.protocol import Play, Ready, line_of, read_command
-from tests.support.runners import kinds, rig_for, until, usd
+from tests.support.runners import kinds, rig_for, skip_ahead, until, usd
 from tests.support.shop import Shop
 
 
@@ -165,6 +166,18 @@ async def test_where_no_second_worker_will_start_the_first_does_it_all(shop):
         assert kinds(await rig.start(2)) == [None, None]
 
 
+async def test_where_no_worker_starts_every_batch_says_why(shop):
+    class Unstartable(Scripted):
+        most_workers = 3
+
+        async def open(self, boot):
+            raise WorkerLostError("There is no quota.")
+
+    async with rig_for(shop, RATCHET_BATCH_SIZE="1") as rig:
+        Unstartable(rig, None)
+        assert {result.failure.detail for result in await rig.start(5)} == {"There is no quota."}
+
+
 async def test_a_real_agents_allowance_covers_its_baseline_and_its_prompt_may_be_empty(shop):
     async with rig_for(shop) as rig:
         stretches = (Stretch(0, 0, 0, ()), Stretch(0, 2, 4, ()))
@@ -226,10 +239,29 @@ async def test_stopping_one_check_leaves_another_on_the_same_runner_alone(shop):
         assert usd((await rig.total()).settled) == shop.upstream.bill
 
 
+async def test_stopping_does_not_wait_out_the_pause_before_a_retry(shop, monkeypatch):
+    class Pauses(list):
+        def __len__(self):
+            playing.cancel()
+            return 1
+
+    async def busy(request, body):
+        return web.json_response({"error": {"message": "Slow down."}}, status=429)
+
+    monkeypatch.setattr("ratchet.replay.sidecar._RETRY_AFTER_S", Pauses([3600]))
+    shop.upstream.handler = busy
+    async with rig_for(shop) as rig:
+        playing = rig.start(1)
+        assert (await asyncio.wait([playing], timeout=60))[0] and len(shop.upstream.requests) == 1
+
+
 async def test_a_replay_past_its_timeout_is_not_retried_and_its_call_is_charged(shop):
     shop.upstream.open.clear()
-    async with rig_for(shop, RATCHET_REPLAY_TIMEOUT_S="1") as rig:
-        assert kinds(await rig.start(1)) == ["timeout"] and len(shop.upstream.requests) == 1
+    async with rig_for(shop, RATCHET_REPLAY_TIMEOUT_S="100") as rig:
+        playing = rig.start(1)
+        await until(lambda: shop.upstream.requests)
+        skip_ahead(100)
+        assert kinds(await playing) == ["timeout"] and len(shop.upstream.requests) == 1
         assert usd((await rig.total()).estimated) > shop.upstream.bill
 
 

@@ -15,6 +15,7 @@ from ratchet.ledger.entries import Claim
 from ratchet.proxy.client import PipelineClient
 from ratchet.replay.dispatch import Dispatcher
 from ratchet.replay.runner.choose import runner_for
+from ratchet.replay.runner.link import SILENCE_S
 from ratchet.skills.source import SkillSource
 
 
@@ -24,6 +25,19 @@ async def until(condition, seconds=60):
         assert time.monotonic() < deadline, "it never happened"
         await asyncio.sleep(0.02)
     return result
+
+
+async def until_held(upstream, calls):
+    """Until the upstream has that many calls, and has put them on its bill."""
+    await until(lambda: len(upstream.requests) >= calls)
+    upstream._call(asyncio.sleep(0))
+
+
+def skip_ahead(seconds):
+    """Moves this event loop's clock on, so that a test can use limits that no slow machine will reach."""
+    loop = asyncio.get_running_loop()
+    time_before = loop.time
+    loop.time = lambda: time_before() + seconds
 
 
 def usd(nano):
@@ -99,7 +113,7 @@ class Rig:
 
 
 @contextlib.asynccontextmanager
-async def rig_for(shop, silence_s=24, **env):
+async def rig_for(shop, silence_s=SILENCE_S, **env):
     """Its order makes three calls: a look-up, a refund of 40 and an answer."""
     if not hasattr(shop, "golden"):
         (shop.golden,) = await shop.bless(count=1)
