@@ -72,6 +72,8 @@ def read_prompts(path: Path, source: str | None = None) -> PromptSet:
 
 
 def _row(line: str, where: str) -> Json:
+    if line.startswith("["):
+        raise UserError(f"{where} starts a JSON array. Write one object a line instead, like {_EXAMPLE}.")
     try:
         row = loads(line)
     except ValueError as error:
