@@ -8,6 +8,7 @@ import time
 from decimal import Decimal
 
 import psutil
+import pytest
 
 from ratchet.gate.case import Case, Proposal
 from ratchet.ledger import report
@@ -17,6 +18,9 @@ from ratchet.replay.dispatch import Dispatcher
 from ratchet.replay.runner.choose import runner_for
 from ratchet.replay.runner.link import SILENCE_S
 from ratchet.skills.source import SkillSource
+
+# Whichever test comes first builds the worker image, which takes minutes on a busy machine.
+USES_IMAGE = [pytest.mark.sandbox, pytest.mark.timeout(900)]
 
 
 async def until(condition, seconds=60):

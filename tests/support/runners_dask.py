@@ -9,7 +9,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from tests.support.project import free_port, wait_until
+from tests.support.ports import free_port
+from tests.support.project import wait_until
 from tests.support.runners import Place, workers_below
 
 # Left to watch itself, an idle cluster keeps part of a core busy for the rest of the run.

@@ -5,7 +5,6 @@ import functools
 import importlib.metadata
 import os
 import shutil
-import signal
 import subprocess
 import sys
 import tomllib
@@ -18,6 +17,7 @@ from aiohttp import web
 from packaging.requirements import Requirement
 
 from ratchet.replay.runner.container import LABEL
+from ratchet.replay.runner.owners import Names
 from tests.support.runners import Place
 
 SOURCE = Path(__file__).parents[2]
@@ -85,12 +85,11 @@ def build_image(context):
 
 
 class Engine(Place):
-    def __init__(self, temp, upstream):
+    def __init__(self, temp, upstream, data_dir):
         super().__init__(temp)
         self.env = {"RATCHET_LOCAL_RUNNER_MODE": "docker", "RATCHET_WORKER_IMAGE": IMAGE}
         self.client = docker.from_env()
-        self._before = set()
-        self._before = {each["Id"] for each in self._containers()}
+        self._names = Names(data_dir)
         (temp / "up").mkdir()
         upstream._call(web.UnixSite(upstream._runner, str(temp / "up" / "socket")).start())
         self._forwarder = self.client.containers.run(
@@ -104,17 +103,16 @@ class Engine(Place):
         with contextlib.closing(self._forwarder.logs(stream=True)) as log:
             next(log)
 
-    def _containers(self):
-        found = self.client.api.containers(all=True, filters={"label": LABEL})
-        return [each for each in found if each["Image"] == IMAGE and each["Id"] not in self._before]
-
     def workers(self):
-        return [each["Id"] for each in self._containers()]
+        """Those of this test's data folder: tests that run at once share the engine."""
+        found = self.client.api.containers(all=True, filters={"label": LABEL})
+        return [each["Id"] for each in found if self._names.is_orphan(each["Labels"][LABEL]) is not None]
 
-    def signal_worker(self, number=signal.SIGKILL):
+    def signal_worker(self):
         (worker,) = self.workers()
-        (self.client.api.pause if number == signal.SIGSTOP else self.client.api.kill)(worker)
+        self.client.api.kill(worker)
 
     def close(self):
         self._forwarder.remove(force=True)
         self.client.close()
+        self._names.close()

@@ -5,7 +5,6 @@ import itertools
 import json
 import os
 import shutil
-import socket
 import subprocess
 import sys
 import threading
@@ -22,6 +21,7 @@ from nebius.api.nebius.ai import v1 as ai
 from nebius.api.nebius.common.v1 import Operation, ResourceMetadata
 from nebius.api.nebius.mysterybox import v1 as box
 
+from tests.support.ports import free_port
 from tests.support.project import wait_until
 from tests.support.runners import Place
 
@@ -39,10 +39,7 @@ class S3:
         names = [
             f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")
         ]
-        with contextlib.ExitStack() as held:
-            ports = {
-                n: held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for n in names
-            }
+        ports = {name: free_port() for name in names}
         options = [f"-{name}={port}" for name, port in ports.items()]
         options += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-s3.port.iceberg=0"]
         options += ["-master.volumeSizeLimitMB=16", "-volume.max=100", "-s3", f"-s3.config={folder}/s3.json"]
@@ -62,11 +59,14 @@ class S3:
         )
 
     def wait(self):
-        def is_up():
+        def works(call, **arguments):
             with contextlib.suppress(BotoCoreError, ClientError):
-                return self.client.create_bucket(Bucket=self.bucket)
+                return call(Bucket=self.bucket, **arguments)
 
-        wait_until(is_up)
+        wait_until(lambda: works(self.client.create_bucket))
+        # It makes buckets before its volume server has joined.
+        wait_until(lambda: works(self.client.put_object, Key="up", Body=b"\n"))
+        self.client.delete_object(Bucket=self.bucket, Key="up")
 
     def stored(self):
         return [each["Key"] for each in self.client.list_objects_v2(Bucket=self.bucket).get("Contents", ())]

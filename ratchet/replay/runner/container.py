@@ -17,6 +17,7 @@ from docker.utils.socket import STDOUT, SocketError, frames_iter
 
 from ratchet.config.errors import UserError
 from ratchet.config.load import Config
+from ratchet.config.secrets import scrub_urls
 from ratchet.config.text import shortened
 from ratchet.providers.provider import providers_of
 from ratchet.replay.runner.boot import machine_environment
@@ -57,6 +58,7 @@ class ContainerSite:
         self._names = self._stack.enter_context(
             contextlib.closing(Names(self._config.settings.ratchet_data_dir))
         )
+        where = scrub_urls(self._engine)
         try:
             await asyncio.to_thread(self._connect, image)
         except ImageNotFound:
@@ -65,10 +67,10 @@ class ContainerSite:
             ) from None
         except _ENGINE_ERRORS as error:
             raise UserError(
-                f"Cannot use Docker at {self._engine}: {shortened(str(error), 200)}. "
+                f"Cannot use Docker at {where}: {shortened(scrub_urls(str(error)), 200)}. "
                 "Start it, set DOCKER_HOST, or set RATCHET_LOCAL_RUNNER_MODE=process."
             ) from None
-        return f"The image {image}, on Docker at {self._engine}."
+        return f"The image {image}, on Docker at {where}."
 
     def _connect(self, image: str) -> None:
         self._client = cast(Any, docker).from_env(

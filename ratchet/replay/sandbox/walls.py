@@ -25,8 +25,8 @@ def attempt(action, *arguments):
     except OSError:
         return None
 
-def get(host, port):
-    with socket.create_connection((host, int(port)), timeout=3) as connection:
+def get(host, port, wait_s=30):
+    with socket.create_connection((host, int(port)), timeout=wait_s) as connection:
         connection.sendall(b"GET / HTTP/1.1\r\nHost: %s:%d\r\n\r\n" % (host.encode(), int(port)))
         return connection.recv(100).startswith(b"HTTP/1.1 204")
 
@@ -34,7 +34,7 @@ def peek(path):
     return os.listdir(path) if os.path.isdir(path) else open(path, "rb").read()
 
 for host in asked["hosts"]:
-    attempt(get, host, asked["port"])
+    attempt(get, host, asked["port"], 3)
 attempt(open, asked["folder"] + "/written", "w")
 urls = os.environ["RATCHET_PROXY_URL"], os.environ["RATCHET_MOCK_TOOLS_URL"]
 status = dict(line.split(b":", 1) for line in (attempt(peek, "/proc/self/status") or b"").splitlines())
@@ -92,9 +92,9 @@ async def breached_walls(sandbox: Sandbox, hidden: Sequence[Path] = ()) -> list[
                 "cmdline": own.read_bytes().hex() if own.exists() else None,
             }
             argv, stdin = ["python3", "-I", "-S", "-c", _PROBE], json.dumps(asked).encode()
-            outcome = await sandbox.run(Task(argv=argv, stdin=stdin, endpoints=endpoints, limits=Limits(30)))
+            outcome = await sandbox.run(Task(argv=argv, stdin=stdin, endpoints=endpoints, limits=Limits(90)))
             wrote = Path(folder, "written").exists()
-        sleep = ["python3", "-I", "-S", "-c", "import time; time.sleep(5)"]
+        sleep = ["python3", "-I", "-S", "-c", "import time; time.sleep(20)"]
         sleeper = await sandbox.run(Task(argv=sleep, endpoints=endpoints, limits=Limits(_SHORT_TIMEOUT_S)))
     try:
         seen = msgspec.json.decode(outcome.stdout, type=_Seen)

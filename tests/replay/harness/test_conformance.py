@@ -10,6 +10,7 @@ from aiohttp import web
 from ratchet.compare.results import is_miss
 from ratchet.config.money import to_nano
 from tests.support.harness import AGENT, COMMAND, batch_of, calls, made, play, sandbox_env
+from tests.support.runners import until
 from tests.support.shop import Shop, conversation
 from tests.support.upstream import tool_call
 
@@ -137,8 +138,7 @@ async def test_a_replay_that_outlasts_the_batch_times_out(bench):
 
 async def test_stopping_lets_the_call_in_flight_settle_and_starts_no_other(bench):
     async def stop_midway(player):
-        while not bench.upstream.requests:
-            await asyncio.sleep(0.01)
+        await until(lambda: bench.upstream.requests)
         player.stop()
         await asyncio.sleep(0.2)
         bench.upstream.open.set()

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.runners import Place
+from tests.support.runners import USES_IMAGE, Place
 from tests.support.shop import Shop
 
 
@@ -38,7 +38,7 @@ def local(temp, real_workers):
 def image(built_image, temp, shop):
     from tests.support.runners_image import Engine
 
-    with contextlib.closing(Engine(temp, shop.upstream)) as engine:
+    with contextlib.closing(Engine(temp, shop.upstream, shop.project.data)) as engine:
         shop.project.env |= engine.env
         yield engine
 
@@ -80,7 +80,7 @@ def nebius(s3, temp, shop):
 @pytest.fixture(
     params=[
         "local",
-        pytest.param("image", marks=pytest.mark.sandbox),
+        pytest.param("image", marks=USES_IMAGE),
         "dask",
         pytest.param("nebius", marks=pytest.mark.sandbox),
     ]

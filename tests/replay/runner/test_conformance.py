@@ -1,17 +1,19 @@
 """What every runner does alike."""
 
 import asyncio
+import dataclasses
 import subprocess
 
 import pytest
 
+from ratchet.ledger.entries import Envelope
 from ratchet.replay.runner.choose import check_runner
-from tests.support.runners import kinds, rig_for, until, usd
+from tests.support.runners import kinds, rig_for, until, until_held, usd
 from tests.support.upstream import KEY
 
 
 async def test_one_worker_plays_round_after_round_and_settles_at_the_bill(place, shop):
-    async with rig_for(shop, silence_s=12) as rig:
+    async with rig_for(shop) as rig:
         assert rig.runner.is_remote == place.is_remote
         results, workers = await rig.start(3), place.workers()
         # Another start-up, with its sweep, spends nothing and spares this one.
@@ -31,9 +33,9 @@ async def test_one_worker_plays_round_after_round_and_settles_at_the_bill(place,
 
 async def test_a_killed_worker_is_charged_in_full_and_retried_on_a_new_allowance(place, shop):
     shop.upstream.open.clear()
-    async with rig_for(shop, silence_s=12) as rig:
+    async with rig_for(shop) as rig:
         playing = rig.start(2)
-        await until(lambda: len(shop.upstream.requests) == 2)
+        await until_held(shop.upstream, 2)
         allowance, billed = (await rig.total()).reserved, shop.upstream.bill
         place.signal_worker()
         await until(lambda: len(shop.upstream.requests) == 4)
@@ -47,18 +49,21 @@ async def test_a_killed_worker_is_charged_in_full_and_retried_on_a_new_allowance
 
 async def test_cancelling_lets_calls_in_flight_settle_at_their_usage(place, shop):
     shop.upstream.open.clear()
-    async with rig_for(shop, silence_s=12) as rig:
-        playing = rig.start(2)
-        await until(lambda: len(shop.upstream.requests) == 2)
+    async with rig_for(shop) as rig:
+        ended = []
+        rig.order = dataclasses.replace(rig.order, keep=ended.append)
+        # An allowance is at most half of this, which is room for one call. The other replay waits behind
+        # that call, and ends when the worker hears of the stop.
+        playing = rig.start(2, rig.dispatcher(Envelope("tight", 3 * rig.order.price.worst_call, "the cap")))
+        await until(lambda: shop.upstream.requests)
         playing.cancel()
-        # Word may have to travel through a bucket.
-        await asyncio.sleep(1 if place.is_remote else 0.2)
+        await until(lambda: ended)
         assert not playing.done()
         shop.upstream.open.set()
         with pytest.raises(asyncio.CancelledError):
             await playing
         total = await rig.total()
-    assert len(shop.upstream.requests) < 6
+    assert len(shop.upstream.requests) == 1
     assert (usd(total.settled), total.reserved, total.estimated) == (shop.upstream.bill, 0, 0)
     assert not place.leftovers()
 
@@ -74,7 +79,7 @@ async def test_a_check_that_is_killed_leaves_nothing_behind_and_is_charged(place
     if "NEBIUS_API_KEY" in place.env:
         # Its job would end itself after two minutes. The next start does not wait for that.
         await check_runner(shop.project.config())
-    await until(lambda: not place.leftovers(), 20)
+    await until(lambda: not place.leftovers())
     async with shop.project.services() as services:
         query = "SELECT basis, reserved, amount FROM charges"
         ((basis, reserved, amount),) = await (await services.ledger()).db.read(

@@ -4,10 +4,10 @@ from ratchet.config.errors import UserError
 from ratchet.replay.runner.choose import check_runner
 from ratchet.replay.runner.container import LABEL
 from ratchet.replay.runner.owners import Names
-from tests.support.runners import rig_for
+from tests.support.runners import USES_IMAGE, rig_for
 from tests.support.upstream import KEY
 
-pytestmark = pytest.mark.sandbox
+pytestmark = USES_IMAGE
 
 
 async def test_the_container_is_locked_down_and_its_settings_hold_no_key(image, shop):

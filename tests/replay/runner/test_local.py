@@ -7,21 +7,38 @@ import pytest
 
 from ratchet.config.errors import UserError
 from ratchet.replay.runner.choose import check_runner, runner_for
+from ratchet.replay.runner.link import BEATS_PER_SILENCE, SILENCE_S
+from ratchet.replay.runner.local import ProcessLink
 from tests.support.commands import ratchet_json
-from tests.support.runners import kinds, rig_for, until
+from tests.support.runners import kinds, rig_for, skip_ahead, until
 
 
 async def test_a_slow_call_is_not_silence_but_a_frozen_worker_is(local, shop, monkeypatch):
     monkeypatch.setattr("ratchet.replay.runner.local.LEAVING_S", 0.1)
+    # The worker beats every 20 ms, and the runner's clock is moved on by hand.
+    monkeypatch.setattr("ratchet.replay.runner.base.BEATS_PER_SILENCE", SILENCE_S / 0.02)
+    heard, receive = asyncio.Event(), ProcessLink.receive
+
+    async def noting(link):
+        line = await receive(link)
+        heard.set()
+        return line
+
+    monkeypatch.setattr(ProcessLink, "receive", noting)
     shop.upstream.open.clear()
-    async with rig_for(shop, silence_s=3, RATCHET_REPLAY_RETRY_ONCE="false") as rig:
+    async with rig_for(shop, RATCHET_REPLAY_RETRY_ONCE="false", RATCHET_REPLAY_TIMEOUT_S="3600") as rig:
         playing = rig.start(1)
         await until(lambda: shop.upstream.requests)
-        assert not (await asyncio.wait([playing], timeout=3.5))[0]
+        for _ in range(BEATS_PER_SILENCE + 3):
+            heard.clear()
+            skip_ahead(SILENCE_S / BEATS_PER_SILENCE)
+            await until(lambda: heard.is_set() or playing.done())
+        assert not playing.done()
         local.signal_worker(signal.SIGSTOP)
+        await until(lambda: playing.done() or skip_ahead(SILENCE_S / BEATS_PER_SILENCE))
         (result,) = await playing
         ((basis, reserved, amount),) = await rig.charges()
-    assert "no heartbeat for 3 s" in result.failure.detail and (basis, amount) == ("unknown", reserved)
+    assert "no heartbeat for 120 s" in result.failure.detail and (basis, amount) == ("unknown", reserved)
     assert not local.leftovers()
 
 
@@ -43,7 +60,6 @@ async def test_a_signal_stops_the_command_once_its_calls_have_settled(local, sho
     await until(lambda: len(shop.upstream.requests) == 8 and local.workers())
     check.send_signal(number)
     assert any("stopping" in line for line in check.stderr)
-    await asyncio.sleep(0.2)
     shop.upstream.open.set()
     assert "Traceback" not in check.stderr.read() and check.wait() == 128 + number
     spend = ratchet_json(shop.project, "spend")

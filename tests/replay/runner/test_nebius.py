@@ -3,7 +3,9 @@ import asyncio
 import pytest
 
 from ratchet.config.errors import UserError
+from ratchet.replay.runner.boot import boot_for
 from ratchet.replay.runner.choose import check_runner
+from ratchet.replay.runner.protocol import line_of
 from tests.support.runners import kinds, rig_for, until, usd
 from tests.support.upstream import KEY
 
@@ -15,7 +17,7 @@ ONCE = {"RATCHET_REPLAY_RETRY_ONCE": "false"}
 async def test_keys_travel_only_in_the_secret_and_jobs_keep_to_their_limit(nebius, shop):
     secrets = [KEY, nebius.env["NEBIUS_S3_SECRET_ACCESS_KEY"], nebius.env["NEBIUS_API_KEY"]]
     shop.upstream.open.clear()
-    async with rig_for(shop, silence_s=12, RATCHET_BATCH_SIZE="1") as rig:
+    async with rig_for(shop, RATCHET_BATCH_SIZE="1") as rig:
         playing = rig.start(4)
         await until(lambda: len(shop.upstream.requests) == 2)
         stored = b"".join(map(nebius.s3.read, nebius.s3.stored()))
@@ -37,7 +39,7 @@ async def test_a_job_with_a_mounted_bucket_gets_no_storage_key(nebius, shop):
         "NEBIUS_JOB_DISK_GIB": "64",
         "NEBIUS_JOB_CONTAINER_COMMAND": "/app/.venv/bin/python",
     }
-    async with rig_for(shop, silence_s=12, **env) as rig:
+    async with rig_for(shop, **env) as rig:
         assert kinds(await rig.start(1)) == [None]
         assert usd((await rig.total()).settled) == shop.upstream.bill
         (secret,) = nebius.secrets.values()
@@ -50,7 +52,7 @@ async def test_a_job_with_a_mounted_bucket_gets_no_storage_key(nebius, shop):
 
 async def test_a_job_that_never_starts_is_cancelled_and_costs_no_allowance(nebius, shop):
     nebius.provisions = False
-    async with rig_for(shop, silence_s=3, RATCHET_JOBS_PROVISION_S="0.2") as rig:
+    async with rig_for(shop, RATCHET_JOBS_PROVISION_S="0.2") as rig:
         (result,) = await rig.start(1)
         assert not await rig.charges()
     assert "still PROVISIONING" in result.failure.detail
@@ -59,9 +61,10 @@ async def test_a_job_that_never_starts_is_cancelled_and_costs_no_allowance(nebiu
 
 async def test_a_submit_waits_for_quota_and_can_be_cancelled(nebius, shop):
     nebius.quota, nebius.provisions = 0, False
-    async with rig_for(shop, silence_s=1, RATCHET_JOBS_SUBMIT_WAIT_S="0.2", **ONCE) as rig:
+    async with rig_for(shop, RATCHET_JOBS_SUBMIT_WAIT_S="0.05", **ONCE) as rig:
         (result,) = await rig.start(1)
-    assert "no quota" in result.failure.detail and nebius.turned_away > 1
+    assert "no quota" in result.failure.detail
+    # It asks again at each beat. No worker starts, so none can be taken for silent.
     async with rig_for(shop, silence_s=1) as rig:
         refusals, playing = nebius.turned_away, rig.start(1)
         await until(lambda: nebius.turned_away > refusals)
@@ -75,7 +78,7 @@ async def test_a_submit_waits_for_quota_and_can_be_cancelled(nebius, shop):
 
 async def test_a_job_that_is_started_twice_does_not_spend_twice(nebius, shop):
     shop.upstream.open.clear()
-    async with rig_for(shop, silence_s=24, **ONCE) as rig:
+    async with rig_for(shop, **ONCE) as rig:
         playing = rig.start(1)
         await until(lambda: shop.upstream.requests)
         (job,) = nebius.jobs.values()
@@ -88,27 +91,32 @@ async def test_a_job_that_is_started_twice_does_not_spend_twice(nebius, shop):
 
 
 async def test_a_job_ends_itself_without_its_check_and_any_machine_sweeps_it(nebius, shop, monkeypatch):
-    from ratchet.replay.runner.choose import runner_for
-    from ratchet.replay.runner.nebius.link import NebiusLink
+    from ratchet.replay.runner.nebius.bucket import Bucket
+    from ratchet.replay.runner.nebius.site import NebiusSite
 
-    async def start_elsewhere(silence_s):
-        runner = runner_for(shop.project.config(RATCHET_DATA_DIR="var/elsewhere"), silence_s)
-        await runner.open()
-        await runner.aclose()
-
-    async def vanish(link):
+    config, elsewhere = shop.project.config(), shop.project.config(RATCHET_DATA_DIR="var/elsewhere")
+    site = NebiusSite(config, silence_s=1)
+    try:
+        await site.open()
+        link = site.link()
+        await link.open(line_of(boot_for(config, shares_files=False, number=0, beat_s=10)))
+        # The first lease goes once it has been renewed.
+        await until(lambda: not any(key.endswith("/lease-0") for key in nebius.s3.stored()))
         link._leasing.cancel()
-
-    monkeypatch.setattr(NebiusLink, "close", vanish)
-    async with rig_for(shop, silence_s=4) as rig:
-        assert kinds(await rig.start(1)) == [None]
+    finally:
+        await site.close()
     (job,) = nebius.jobs.values()
-    await start_elsewhere(120)
-    assert nebius.jobs and nebius.secrets
     await until(lambda: job.process.poll() is not None)
+    await check_runner(elsewhere)
+    assert job.process.returncode == 0 and nebius.jobs and nebius.secrets
+
+    def an_hour_later(bucket, folder, ages=Bucket.ages):
+        return {key: age_s + 3600 * ("/in/" in key) for key, age_s in ages(bucket, folder).items()}
+
+    monkeypatch.setattr(Bucket, "ages", an_hour_later)
     nebius.s3.put(f"ratchet/{job.name}/out/last-words", b"\n")
-    await start_elsewhere(0.5)
-    assert job.process.returncode == 0 and not nebius.leftovers()
+    await check_runner(elsewhere)
+    assert not nebius.leftovers()
 
 
 @pytest.mark.parametrize(

@@ -160,9 +160,13 @@ async def test_doctor_finds_walls_just_where_there_are_some(box):
 @pytest.mark.parametrize(("then", "stopped"), [("time.sleep(50)", "timeout"), ("pass", None)])
 async def test_nothing_outlives_the_command_or_its_timeout(box, then, stopped):
     argv, marker = sleepers(then)
-    outcome = await box.run(argv, limits={"timeout_s": 1.5 if stopped else 30})
-    assert (outcome.stdout, outcome.stopped) == (b"started\n", stopped)
-    assert not running(marker)
+    # On a slow machine, a short timeout comes before there is a child to leave behind.
+    for timeout_s in (0.5, 2, 8, 30) if stopped else (30,):
+        outcome = await box.run(argv, limits={"timeout_s": timeout_s})
+        assert outcome.stopped == stopped and not running(marker)
+        if outcome.stdout:
+            break
+    assert outcome.stdout == b"started\n"
 
 
 _GREEDY = {

@@ -9,7 +9,7 @@ import pytest
 from ratchet.config.errors import UserError
 from ratchet.replay.sandbox.choose import sandbox_for
 from ratchet.replay.sandbox.docker import DockerSandbox
-from ratchet.replay.sandbox.scratch import LABEL, owner_labels, scratch_folder
+from ratchet.replay.sandbox.scratch import LABEL, is_orphan, owner_labels, scratch_folder
 from tests.support.sandboxes import eventually, require_docker
 
 on_docker = pytest.mark.parametrize("kind", [pytest.param("docker", marks=pytest.mark.sandbox)])
@@ -92,10 +92,12 @@ async def test_sweep_removes_only_the_containers_of_the_dead(box, client):
     with scratch_folder() as dead:
         pass
     with scratch_folder() as live:
+        # With no container, which another test's sweep would take for one from elsewhere.
+        assert not is_orphan(owner_labels(live, -9999))
         elsewhere = {f"{LABEL}.place": "another machine"}
         cases = {
             "dead": owner_labels(dead, 60),
-            "live": owner_labels(live, -9999),
+            "live": owner_labels(live, 60),
             "elsewhere": owner_labels(dead, 60) | elsewhere,
             "elsewhere and long overdue": owner_labels(dead, -9999) | elsewhere,
             "not ours": {},

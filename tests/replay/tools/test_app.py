@@ -40,7 +40,10 @@ def toolbox():
 
 @pytest.fixture
 async def http(toolbox):
-    async with served(ToolsApp(toolbox)) as url, httpx.AsyncClient(base_url=url, verify=False) as client:
+    async with (
+        served(ToolsApp(toolbox)) as url,
+        httpx.AsyncClient(base_url=url, verify=False, timeout=60) as client,
+    ):
         client.url = url
         yield client
 
@@ -124,7 +127,10 @@ def test_a_result_is_served_without_the_wrapping_that_the_agent_will_add(recorde
 
 
 async def test_the_daemon_serves_the_scenarios_tools_to_this_machine_only(project):
-    async with served(mock_tools_app(project.config())) as url, httpx.AsyncClient(base_url=url) as http:
+    async with (
+        served(mock_tools_app(project.config())) as url,
+        httpx.AsyncClient(base_url=url, verify=False, timeout=60) as http,
+    ):
         assert (await http.get("/healthz")).json()["ok"]
         order = {"order_id": "A1041"}
         assert (await http.post("/tools/lookup_order", json=order)).json()["total"] == 84
