@@ -47,7 +47,11 @@ class Observation:
 
 
 class Assessor:
-    def __init__(self, proposal: Proposal, judges: Judges | None, drift: Drift | None) -> None:
+    def __init__(
+        self, proposal: Proposal, judges: Judges | None, drift: Drift | None, *, cached: bool
+    ) -> None:
+        """`cached` says whether the judges have a response cache."""
+        self._cached = cached
         self._judges = judges
         self._drift = drift
         self._changed_facts = changed_facts(proposal.diff_text)
@@ -94,12 +98,13 @@ class Assessor:
 
         Once there is a doubt, each is judged afresh: one opinion served again would seem to recur.
         """
-        async with self._judging[hash((golden_id, *entries(pair.replay)))]:
-            if golden_id not in self._doubted:
-                opinion = await judges.judge(pair)
-                if opinion.outcome in ("worse", "disputed"):
-                    self._doubted.add(golden_id)
-                return opinion
+        if self._cached:
+            async with self._judging[hash((golden_id, *entries(pair.replay)))]:
+                if golden_id not in self._doubted:
+                    opinion = await judges.judge(pair)
+                    if opinion.outcome in ("worse", "disputed"):
+                        self._doubted.add(golden_id)
+                    return opinion
         return await judges.judge(pair, fresh=True)
 
 

@@ -114,7 +114,8 @@ async def _experiment(
     settings = bench.config.settings
     search = open_search(settings, StoredQuota(bench), simulated=bench.config.simulated)
     drift = Drift(search, bench.traces.vault.mask) if settings.ratchet_feature_drift else None
-    stored, assessor = StoredControls(bench, cases, judged=bool(judges)), Assessor(proposal, judges, drift)
+    stored = StoredControls(bench, cases, judged=bool(judges))
+    assessor = Assessor(proposal, judges, drift, cached=bench.cache_days > 0)
     experiment = Experiment(
         cases,
         await stored.load(journal),

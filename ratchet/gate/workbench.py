@@ -36,9 +36,13 @@ class Workbench:
         purpose, simulated = self.charge_to or "agent", self.config.simulated
         return Claim(amount=0, purpose=purpose, model="", simulated=simulated, envelope=self.envelope)
 
-    def cache(self, kind: Kind, most_days: int | None = None) -> Cache:
+    @property
+    def cache_days(self) -> int:
         settings = self.config.settings
-        days = settings.ratchet_cache_ttl_days if settings.ratchet_capture == "on" else 0
+        return settings.ratchet_cache_ttl_days if settings.ratchet_capture == "on" else 0
+
+    def cache(self, kind: Kind, most_days: int | None = None) -> Cache:
+        days = self.cache_days
         return Cache(self.traces, kind, days if most_days is None else min(days, most_days))
 
     def judges(self, client: ModelClient | None = None) -> Judges | None:
