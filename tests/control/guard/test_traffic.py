@@ -9,11 +9,11 @@ CALL = {"model": "acme-large", "max_tokens": 20, "messages": [{"role": "user", "
 async def test_only_a_run_that_began_before_the_write_is_waited_for(project, upstream):
     project.use(upstream)
     async with project.proxy() as proxy:
-        ledger, later = await proxy.services.ledger(), 0
-        traffic = Traffic(ledger.db, 2, lambda: time.time() + later)
+        ledger, written_at, later = await proxy.services.ledger(), time.time(), 0
+        traffic = Traffic(ledger.db, 2, lambda: written_at + later)
 
         async def call(run, began_s=0):
-            ledger.clock = lambda: time.time() + began_s
+            ledger.clock = lambda: written_at + began_s
             (await proxy.post(f"/r/{run}/v1/chat/completions", json=CALL)).raise_for_status()
             while await ledger.db.read(lambda db: db.execute("SELECT 1 FROM reservations").fetchone()):
                 await asyncio.sleep(0.01)
