@@ -16,6 +16,9 @@ services:
       RATCHET_DATA_DIR: /var/lib/ratchet/data
       RATCHET_PROXY_HOST: 0.0.0.0
       RATCHET_DASHBOARD_HOST: 0.0.0.0
+      # These beat the project's .env. To use other ports on the host, change the left side under `ports`.
+      RATCHET_DASHBOARD_PORT: 8080
+      RATCHET_PROXY_PORT: 8081
     volumes:
       - type: bind
         source: ${PROJECT:?Set PROJECT to the absolute path of the folder that holds ratchet.toml and .env}

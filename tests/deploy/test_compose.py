@@ -44,7 +44,10 @@ def test_the_stack_turns_healthy_and_keeps_its_data(compose, project):
     assert "/project/ratchet.toml" in compose("run", "--rm", "ratchet", "serve", status=2).stderr
 
     project.write("ratchet.toml", "")
-    project.write(".env", f"RATCHET_OPERATOR_TOKEN={TOKEN}\nRATCHET_PUBLIC_URL=http://ratchet:8080\n")
+    host_ports = "RATCHET_DASHBOARD_PORT=9080\nRATCHET_PROXY_PORT=9081\n"
+    project.write(
+        ".env", f"RATCHET_OPERATOR_TOKEN={TOKEN}\nRATCHET_PUBLIC_URL=http://ratchet:8080\n{host_ports}"
+    )
     key = json.loads(compose("run", "--rm", "ratchet", "keys", "create", "agent", "--json").stdout)["key"]
     compose("up", "--no-build", "--wait")
     client = ("run", "--rm", "--entrypoint=python", "ratchet", "-c", _CLIENT, "ratchet", key, TOKEN)
