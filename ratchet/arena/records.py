@@ -33,7 +33,7 @@ class Measures(Struct, kw_only=True):
     cost: int = 0
 
 
-class Answer(Measures, frozen=True, kw_only=True):
+class Answer(Measures, kw_only=True):
     # The candidate's key, unique in its pool.
     model: str
     text: str = ""
