@@ -11,7 +11,8 @@ from typing import BinaryIO
 from msgspec.structs import replace
 
 from ratchet.config.errors import UserError
-from ratchet.control.checker import CheckJob, CheckResult
+from ratchet.config.waiting import despite_cancelling
+from ratchet.control.checker import CheckJob, CheckResult, met_outage
 from ratchet.daemon.gating import project_goldens, workbench
 from ratchet.daemon.services import Services
 from ratchet.gate.bless import SkillFinder
@@ -22,7 +23,6 @@ from ratchet.gate.history import load_checked, save_verdict, verdict_of_attempt
 from ratchet.gate.journal import Journal
 from ratchet.gate.outward import masked
 from ratchet.gate.verdict import Checked
-from ratchet.replay.sandbox.child import despite_cancelling
 from ratchet.skills.skillset import SkillSet
 from ratchet.wire.jsonio import canonical
 
@@ -57,10 +57,10 @@ async def run_job(services: Services, job: CheckJob, progress: Progress) -> Chec
             await despite_cancelling(journal.flush())
     checked = replace(checked, verdict=doubted(checked.verdict, job.doubts))
     outward = masked(traces, checked.verdict, public, goldens)
-    ended = None if outward.held_by_cap else attempt
+    ended = None if outward.held_by_cap or met_outage(outward) else attempt
     saving = save_verdict(traces, checked if captures else None, outward, edit_id=job.edit_id, attempt=ended)
     await despite_cancelling(saving)
-    return CheckResult(replace(checked, pairs={}), outward)
+    return CheckResult(replace(checked, pairs={}), outward, is_resumable=bool(journal and not ended))
 
 
 def _attempt_of(job: CheckJob, proposal: Proposal) -> str | None:

@@ -72,21 +72,27 @@ async def test_a_check_that_a_cap_held_goes_on_from_what_it_paid_for(project, up
     assert ((await guarded.edits())[0].state, len(upstream.requests)) == ("merged", 24)
 
 
-async def test_an_edit_written_while_the_upstream_is_down_merges_once_it_is_back(
+async def test_a_check_that_the_upstream_failed_goes_on_from_what_it_paid_for(
     project, upstream, guarded, monkeypatch
 ):
+    answered = []
+    project.env["RATCHET_BATCH_SIZE"] = "1"
+
     async def refuse(request, body):
-        return web.json_response({"error": {"message": "Not now."}}, status=401)
+        if len(answered) >= 10:
+            return web.json_response({"error": {"message": "Not now."}}, status=401)
+        answered.append(body)
+        return await upstream.answer(request, body)
 
     monkeypatch.setattr("ratchet.control.guard.policy.OUTAGE_WAITS_MIN", (0,))
     edit, upstream.handler = await queued(guarded, "Look up", "Fetch"), refuse
     assert "checked again at" in ratchet_json(project, "replay", edit.id, status=3)["why"]
-    upstream.handler = None
+    upstream.handler, upstream.requests = None, answered
     async with project.services() as services:
         watcher = Watcher(judge_for(services, guarded.guard), mock.AsyncMock(), 1)
         await watcher.tick()
         await watcher.checks[edit.id]
-    assert (await guarded.edits())[0].state == "merged"
+    assert ((await guarded.edits())[0].state, len(upstream.requests)) == ("merged", 24)
 
 
 async def test_front_matter_that_no_longer_loads_is_held_though_no_model_would_see_it(guarded):
