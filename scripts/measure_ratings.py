@@ -7,6 +7,10 @@ import argparse
 from dataclasses import dataclass
 from itertools import combinations
 
+# Before numpy, which it loads with one thread.
+import ratchet.arena.ratings  # noqa: F401
+
+# isort: split
 import numpy as np
 
 from ratchet.arena.ratings.fit import Table, fit

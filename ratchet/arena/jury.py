@@ -9,8 +9,8 @@ from ratchet.arena.ballots import Ballot, Judge
 from ratchet.arena.models import Models
 from ratchet.arena.pool import Pool
 from ratchet.arena.records import Answer, Choice, Outcome, Prompt, Vote
-from ratchet.arena.together import together
 from ratchet.config.errors import UserError
+from ratchet.config.waiting import all_of
 
 # Given a judge, whether the seats are swapped, and the way to ask: the ballot, perhaps from an earlier run.
 Recall = Callable[[str, bool, Callable[[], Awaitable[Ballot]]], Awaitable[Ballot]]
@@ -103,7 +103,7 @@ class Jury:
 
         async def vote(judge: str, replaces: str | None = None) -> Vote:
             ballot = self._judges[judge].ballot
-            straight, swapped = await together(
+            straight, swapped = await all_of(
                 [
                     recall(judge, False, lambda: ballot((prompt.text, a.text, b.text))),
                     recall(judge, True, lambda: ballot((prompt.text, b.text, a.text))),
@@ -112,8 +112,8 @@ class Jury:
             return reconcile(judge, straight, swapped, replaces)
 
         seated, reserves = panel_for(self._pool, a.model, b.model)
-        votes = latest = await together(map(vote, seated))
+        votes = latest = await all_of(map(vote, seated))
         while reserves and (failed := [each.judge for each in latest if each.error]):
-            latest = await together(map(vote, reserves, failed))
+            latest = await all_of(map(vote, reserves, failed))
             votes, reserves = votes + latest, reserves[len(latest) :]
         return Ruling(tuple(votes), outcome_of(votes, self._pool.rules.min_successful_judges))

@@ -14,7 +14,7 @@ from ratchet.arena.models import STOP_CODES, Models, is_outage
 from ratchet.arena.pool import Pool
 from ratchet.arena.records import Answer, Prompt, Round
 from ratchet.arena.schedule import Fixture, Schedule
-from ratchet.arena.together import together
+from ratchet.config.waiting import all_of
 from ratchet.judge.fence import one_line
 from ratchet.wire.errors import ApiError
 
@@ -57,7 +57,7 @@ class Tournament:
                     self._schedule.resolved(played)
                     on_round(played)
 
-        await together(work() for _ in range(self._pool.rules.concurrency))
+        await all_of(work() for _ in range(self._pool.rules.concurrency))
         return self._stopped_by
 
     def _stop(self, error: ApiError) -> None:
@@ -67,7 +67,7 @@ class Tournament:
 
     async def _round(self, fixture: Fixture) -> Round:
         prompt = fixture.prompt
-        a, b = await together(self._answer(key, prompt) for key in (fixture.a, fixture.b))
+        a, b = await all_of(self._answer(key, prompt) for key in (fixture.a, fixture.b))
         votes, outcome = await self._judge(fixture, a, b)
         if not self._prompts_are_masked:
             prompt = sealed_prompt(self._models.vault, prompt)

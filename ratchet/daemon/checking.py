@@ -11,10 +11,10 @@ import structlog
 from ratchet import __version__
 from ratchet.config.errors import UserError
 from ratchet.config.load import Config
+from ratchet.config.waiting import despite_cancelling
 from ratchet.control.checker import Checker, CheckJob, CheckResult, OnProgress
 from ratchet.daemon.checking_protocol import LEAVING_S, Counted, Logged, frame, read_frame
 from ratchet.daemon.services import Services
-from ratchet.replay.sandbox.child import despite_cancelling
 
 log = structlog.get_logger()
 

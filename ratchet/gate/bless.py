@@ -13,7 +13,7 @@ from ratchet.compare.turns import user_turns
 from ratchet.config.errors import UserError
 from ratchet.config.load import Config
 from ratchet.config.text import count_of, shortened
-from ratchet.gate.settling import all_of
+from ratchet.config.waiting import all_of
 from ratchet.judge.cascade import Judges
 from ratchet.judge.facts import stated_facts
 from ratchet.skills.skillset import SkillSet

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 
+from ratchet.config.waiting import all_of
 from ratchet.gate.assess import Assessor, Observation
 from ratchet.gate.case import Case
 from ratchet.gate.journal import Journal
 from ratchet.gate.sampling.conclusion import conclude
 from ratchet.gate.sampling.model import Arm, Conclusion, Policy, Request, Sample, Trial
 from ratchet.gate.sampling.rounds import next_round
-from ratchet.gate.settling import all_of
 from ratchet.gate.signs import Signs
 from ratchet.replay.dispatch import Dispatcher
 

@@ -21,13 +21,13 @@ from msgspec.structs import replace
 
 from ratchet import __version__
 from ratchet.config.purposes import Purpose
+from ratchet.config.waiting import despite_cancelling
 from ratchet.gate.case import Case
 from ratchet.gate.sampling.model import Request
 from ratchet.gate.workbench import Workbench
 from ratchet.proxy.client import Completion, ModelClient
 from ratchet.replay.batch import Played
 from ratchet.replay.order import Order
-from ratchet.replay.sandbox.child import despite_cancelling
 from ratchet.store.database import StoreError
 from ratchet.traces.cache import DAY_MS
 from ratchet.traces.privacy.key import KeyLostError

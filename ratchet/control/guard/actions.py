@@ -34,10 +34,6 @@ def unknown_edit() -> ApiError:
     return ApiError(404, "not_found", "There is no such edit. `ratchet status` lists them.")
 
 
-def _identity(golden: Golden) -> str:
-    return replace(golden, exported_as="").digest
-
-
 @dataclass(frozen=True)
 class Actions:
     guard: Guard
@@ -110,11 +106,9 @@ class Actions:
         """A golden that has changed again since is somebody's later work, and stays."""
         if (written := record.reblessed) is None:
             return ""
-        now = {golden.id: _identity(golden) for golden in await self.library.goldens()}
+        now = {golden.id: golden.digest for golden in await self.library.goldens()}
         earlier = [g for g in await self.guard.records.replaced(record.edit.id) if g.id in (written or now)]
-        ours = [
-            g for g in earlier if g.id in now and now[g.id] in (written.get(g.id, now[g.id]), _identity(g))
-        ]
+        ours = [g for g in earlier if g.id in now and now[g.id] in (written.get(g.id, now[g.id]), g.digest)]
         versions = [await self._skills(commit) for commit in (record.edit.base, turn.commit)]
         await self.library.save(ours, SkillFinder(versions).public_values())
         left = len(earlier) - len(ours)
@@ -158,7 +152,7 @@ class Actions:
             if not new:
                 await records.save([record])
                 return new, doubtful
-            record = replace(record, reblessed=(record.reblessed or {}) | {g.id: _identity(g) for g in new})
+            record = replace(record, reblessed=(record.reblessed or {}) | {g.id: g.digest for g in new})
             await self._after_rebless(
                 turn, record, checked, f"A person re-blessed {count_of(len(new), 'golden')}"
             )

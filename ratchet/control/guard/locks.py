@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
-from ratchet.replay.sandbox.child import despite_cancelling
+from ratchet.config.waiting import despite_cancelling
 from ratchet.wire.errors import ApiError
 
 P = ParamSpec("P")

@@ -6,11 +6,12 @@ from collections import defaultdict
 from functools import partial
 
 from ratchet.config.load import Config
+from ratchet.config.waiting import all_of
 from ratchet.control.simulate.catalog import Shipped
 from ratchet.control.simulate.shelf import Shelf
 from ratchet.gate.bless import SkillFinder, make_golden
 from ratchet.gate.scenario_runs import agent_route, play_task, typical_run
-from ratchet.gate.settling import SettlingClient, all_of
+from ratchet.gate.settling import SettlingClient
 from ratchet.ledger.ledger import Ledger
 from ratchet.providers.router import Router
 from ratchet.proxy.pipeline import Pipeline

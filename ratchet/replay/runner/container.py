@@ -19,12 +19,12 @@ from ratchet.config.errors import UserError
 from ratchet.config.load import Config
 from ratchet.config.secrets import scrub_urls
 from ratchet.config.text import shortened
+from ratchet.config.waiting import despite_cancelling
 from ratchet.providers.provider import providers_of
 from ratchet.replay.runner.boot import machine_environment
 from ratchet.replay.runner.link import MAX_LINE_BYTES, WorkerLostError
 from ratchet.replay.runner.local import LEAVING_S
 from ratchet.replay.runner.owners import Names
-from ratchet.replay.sandbox.child import despite_cancelling
 from ratchet.replay.sandbox.scratch import scratch_folder, sweep_scratch
 
 LABEL = "ratchet.worker"

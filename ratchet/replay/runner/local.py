@@ -7,8 +7,8 @@ import signal
 import sys
 from collections.abc import Mapping
 
+from ratchet.config.waiting import despite_cancelling
 from ratchet.replay.runner.link import MAX_LINE_BYTES, WorkerLostError
-from ratchet.replay.sandbox.child import despite_cancelling
 from ratchet.replay.sandbox.scratch import sweep_scratch
 
 # For a worker to take its sandboxes down, once its input has ended.

@@ -4,13 +4,11 @@ import asyncio
 import contextlib
 import os
 import signal
-from collections.abc import Awaitable, Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Mapping, Sequence
 
+from ratchet.config.waiting import despite_cancelling
 from ratchet.replay.sandbox.base import Outcome, Task
 from ratchet.replay.sandbox.protocol import GRACE_S, Report
-
-T = TypeVar("T")
 
 
 class NotStarted(Exception):
@@ -76,18 +74,3 @@ async def _end(child: asyncio.subprocess.Process, exit_s: float) -> None:
             os.killpg(child.pid, signal.SIGKILL)
         await child.wait()
     await draining
-
-
-async def despite_cancelling(work: Awaitable[T]) -> T:
-    """Lets `work` finish before a cancellation goes on, however many arrive."""
-    future = asyncio.ensure_future(work)
-    cancelled = None
-    while not future.done():
-        try:
-            await asyncio.wait([future])
-        except asyncio.CancelledError as error:
-            cancelled = error
-    if cancelled:
-        future.exception()
-        raise cancelled
-    return future.result()

@@ -14,9 +14,9 @@ from requests import RequestException
 
 from ratchet.config.errors import UserError
 from ratchet.config.secrets import scrub_urls
+from ratchet.config.waiting import despite_cancelling
 from ratchet.replay.sandbox.attached import Attached
 from ratchet.replay.sandbox.base import Limits, Outcome, Task
-from ratchet.replay.sandbox.child import despite_cancelling
 from ratchet.replay.sandbox.protocol import LAUNCHER, MB, SPARE_PIDS, Report, encode_job, last_words
 from ratchet.replay.sandbox.relay import unix_relays
 from ratchet.replay.sandbox.scratch import LABEL, is_orphan, owner_labels, scratch_folder, sweep_scratch

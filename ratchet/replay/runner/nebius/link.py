@@ -9,11 +9,11 @@ from collections import deque
 import structlog
 
 from ratchet.config.settings import Settings
+from ratchet.config.waiting import despite_cancelling
 from ratchet.replay.runner.link import BEATS_PER_SILENCE, MAX_LINE_BYTES, WorkerLostError
 from ratchet.replay.runner.nebius.bucket import Access, Bucket
 from ratchet.replay.runner.nebius.cloud import ENDED, Cloud, CloudError, job_spec
 from ratchet.replay.runner.nebius.job import ROOT, JobSecret, poll_s
-from ratchet.replay.sandbox.child import despite_cancelling
 from ratchet.wire.jsonio import dumps_text
 
 log = structlog.get_logger()
