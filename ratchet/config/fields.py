@@ -5,7 +5,15 @@ from typing import Annotated
 from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+)
 from pydantic_core import ErrorDetails
 
 from ratchet.config.money import MAX_USD
@@ -13,6 +21,14 @@ from ratchet.config.money import MAX_USD
 
 class Entry(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _true_is_no_number(cls, given: object, read: ValidatorFunctionWrapHandler) -> object:
+        value = read(given)
+        if isinstance(given, bool) and type(value) in (int, float):
+            raise ValueError("it should be a number")
+        return value
 
 
 def _http_url(value: str) -> str:

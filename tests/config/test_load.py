@@ -174,3 +174,19 @@ def test_the_example_file_holds_only_valid_settings(tmp_path):
     assert len(names) > 5
     assert names <= Settings.model_fields.keys()
     assert load_config(tmp_path, {}).settings.ratchet_purpose_usd_caps["agent"] == 5
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[guard]\nquiet_s = true",
+        "[arena]\njudge_timeout_ms = true",
+        "[arena]\nstream_read_timeout_s = true",
+        '[models.embed]\nmodel = "m"\ndimensions = true',
+        "[prices.m]\ninput_usd_per_mtok = 1\noutput_usd_per_mtok = 1\ncontext_window = true",
+    ],
+)
+def test_true_is_not_read_as_one(project, text):
+    project.write("ratchet.toml", text)
+    with pytest.raises(UserError, match="should be a number"):
+        project.config()
