@@ -63,11 +63,9 @@ async def bless_project(
     if config.settings.ratchet_public_mode:
         raise UserError("Blessing is off in public mode. Unset RATCHET_PUBLIC_MODE.")
     # The slow parts run in a thread, since under `ratchet serve` the proxy shares the event loop.
-    library, finder, skipped = (
-        Library(config, traces),
-        await asyncio.to_thread(bless.SkillFinder.of, config),
-        {},
-    )
+    finder = await asyncio.to_thread(bless.SkillFinder.of, config)
+    public = await asyncio.to_thread(finder.public_values)
+    library, skipped = Library(config, traces), {}
     before = {golden.id: golden for golden in await library.goldens()}
     if ids or last:
         runs = await runs_named(traces, ids) if ids else [await last_run(traces)]
@@ -79,14 +77,17 @@ async def bless_project(
     def golden_of(run: Run) -> Golden:
         conversation, summary = bless.trimmed(run, drop_turns), run.summary
         golden = bless.make_golden(config, finder, summary.id, conversation, simulated=summary.simulated)
-        if old := before.get(golden.id):
-            golden = with_edits_of(old, golden, ToolClasses(config.file.tools, golden.setup.tools))
-        return bless.with_criteria(golden, [Criterion("prose", "soft", text=t) for t in expect])
+        golden = bless.with_criteria(golden, [Criterion("prose", "soft", text=t) for t in expect])
+        if not (old := before.get(golden.id)):
+            return golden
+        # Criteria that were written in an exported file speak of its stand-ins.
+        golden = library.masked(golden, public) if old.masked else golden
+        return with_edits_of(old, golden, ToolClasses(config.file.tools, golden.setup.tools))
 
     chosen = {run.summary.id: run for run in runs if run.summary.id not in skipped}
     goldens = [await asyncio.to_thread(golden_of, run) for run in chosen.values()]
     goldens = await _with_extracted(services, goldens, finder)
-    await library.save(goldens, await asyncio.to_thread(finder.public_values))
+    await library.save(goldens, public)
     return Blessed(goldens, skipped)
 
 

@@ -140,3 +140,20 @@ def test_a_value_is_never_cut_in_half(value):
     for padding in range(50, 80):
         line = shown(f"{'é' * padding} {value} and more words after it")
         assert value in line or line == "é" * padding + "…"
+
+
+async def test_blessing_again_keeps_a_criterion_that_names_a_stand_in_true(shop):
+    def reply(body):
+        return text("I wrote to " + body["messages"][1]["content"].split()[-1])
+
+    shop.upstream.model = reply
+    await shop.bless({"g": conversation("Write to kim@home.io", reply=reply)})
+    shop.project.run("goldens", "export")
+    path = shop.project.root / "goldens" / "g.json"
+    exported = json.loads(path.read_text())
+    stand_in = re.search(r"anon-\w+@example.com", path.read_text())[0]
+    path.write_text(json.dumps(exported | {"criteria": [{"kind": "answer_contains", "text": stand_in}]}))
+    shop.project.run("bless", "g", "--expect", "It names lee@home.io")
+    assert "@home.io" not in path.read_text()
+    shop.edit("Look up", "First look up")
+    assert outcomes(await shop.check()) == {"g": "pass"}
