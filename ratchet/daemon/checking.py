@@ -15,6 +15,7 @@ from ratchet.config.waiting import despite_cancelling
 from ratchet.control.checker import Checker, CheckJob, CheckResult, OnProgress
 from ratchet.daemon.checking_protocol import LEAVING_S, Counted, Logged, frame, read_frame
 from ratchet.daemon.services import Services
+from ratchet.replay.sandbox.child import tell
 
 log = structlog.get_logger()
 
@@ -39,7 +40,7 @@ async def check_in_child(config: Config, job: CheckJob, on_progress: OnProgress)
     assert child.stdin and child.stdout
     try:
         # Keys travel here, and not in arguments that other programs can read.
-        child.stdin.write(frame(__version__.encode()) + frame(pickle.dumps((config, job))))
+        tell(child, frame(__version__.encode()) + frame(pickle.dumps((config, job))))
         answer = await _listen(child.stdout, on_progress)
     finally:
         child.stdin.close()

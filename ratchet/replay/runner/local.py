@@ -9,6 +9,7 @@ from collections.abc import Mapping
 
 from ratchet.config.waiting import despite_cancelling
 from ratchet.replay.runner.link import MAX_LINE_BYTES, WorkerLostError
+from ratchet.replay.sandbox.child import tell
 from ratchet.replay.sandbox.scratch import sweep_scratch
 
 # For a worker to take its sandboxes down, once its input has ended.
@@ -42,9 +43,8 @@ class ProcessLink:
         )
 
     def send(self, line: bytes) -> None:
-        assert self._process and self._process.stdin
-        if not self._process.stdin.is_closing():
-            self._process.stdin.write(line)
+        assert self._process
+        tell(self._process, line)
 
     async def receive(self) -> bytes:
         assert self._process and self._process.stdout

@@ -16,6 +16,13 @@ class NotStarted(Exception):
         self.stderr = stderr
 
 
+def tell(child: asyncio.subprocess.Process, data: bytes) -> None:
+    """uvloop raises on writing to a child that has already gone. Why it went is read from its output."""
+    assert child.stdin
+    if not child.stdin.is_closing():
+        child.stdin.write(data)
+
+
 async def run_child(
     argv: Sequence[str],
     env: Mapping[str, str],
@@ -44,7 +51,7 @@ async def run_child(
     complaints = asyncio.create_task(_tail(child.stderr))
     report = Report(task)
     try:
-        child.stdin.write(job)
+        tell(child, job)
         outcome = await report.read(child.stdout.readexactly, grace_s)
     finally:
         await despite_cancelling(_end(child, exit_s))

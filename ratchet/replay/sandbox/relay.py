@@ -14,6 +14,8 @@ from ratchet.replay.sandbox.base import Endpoints
 
 MAX_CONNECTIONS = 64
 _HEAD_S = 10
+# uvloop raises RuntimeError on a closed transport.
+_CLOSED = (OSError, RuntimeError)
 _REFUSAL = b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
 
 
@@ -34,7 +36,7 @@ class _Relay:
         task.add_done_callback(lambda done: writer.transport.abort() if done.cancelled() else writer.close())
 
     async def _carry(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with contextlib.suppress(OSError, asyncio.IncompleteReadError, asyncio.LimitOverrunError):
+        with contextlib.suppress(*_CLOSED, asyncio.IncompleteReadError, asyncio.LimitOverrunError):
             head = await self._admit(reader) if self._proof else b""
             if head is None:
                 writer.write(_REFUSAL)
@@ -67,7 +69,7 @@ class _Relay:
 
 
 async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    with contextlib.suppress(OSError, RuntimeError):  # uvloop raises RuntimeError on a closed transport.
+    with contextlib.suppress(*_CLOSED):
         try:
             while data := await reader.read(65536):
                 writer.write(data)
