@@ -1,7 +1,6 @@
 """A consistent copy of the data folder, taken while the proxy runs."""
 
 import asyncio
-import contextlib
 import shutil
 import sqlite3
 import tempfile
@@ -10,7 +9,7 @@ from pathlib import Path
 from ratchet.config.errors import UserError
 from ratchet.daemon.services import Services
 from ratchet.daemon.upkeep import traces_file
-from ratchet.store.database import StoreError
+from ratchet.store.database import StoreError, copy_database
 from ratchet.store.schema import LEDGER_FILE, TRACES_FILE
 
 KEY_FILE = "pii.key"
@@ -61,11 +60,7 @@ def _copy_lesser_files(data: Path, target: Path, key_file: Path) -> None:
 
 
 def _copy_file(source: str, target: str) -> None:
-    if not source.endswith(".db"):
+    if source.endswith(".db"):
+        copy_database(Path(source), Path(target))
+    else:
         shutil.copy2(source, target)
-        return
-    with (
-        contextlib.closing(sqlite3.connect(source)) as original,
-        contextlib.closing(sqlite3.connect(target)) as copy,
-    ):
-        original.backup(copy)

@@ -60,8 +60,7 @@ class Database:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             return await cls(path, durable, busy_timeout_s)._start(migrations)
         except (OSError, sqlite3.Error) as error:
-            # Even a reader needs room for the log's index, unless it reads the main file alone.
-            if _name_of(error).startswith(_NO_ROOM) and _is_whole_without_log(path):
+            if _can_be_read_alone(path, error):
                 with contextlib.suppress(sqlite3.Error):
                     return await cls(path, durable, busy_timeout_s, read_only=True)._start(migrations)
             cause = getattr(error, "strerror", None) or error
@@ -137,11 +136,7 @@ class Database:
         return not await self._change(lambda db: db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0])
 
     async def backup(self, target: Path) -> None:
-        def copy(db: sqlite3.Connection) -> None:
-            with contextlib.closing(sqlite3.connect(target)) as destination:
-                db.backup(destination)
-
-        await self._run(self._reader, copy)
+        await self._run(self._reader, lambda db: _copy(db, target))
 
     def _change(self, work: Work[T]) -> Awaitable[T]:
         if self.read_only:
@@ -169,13 +164,33 @@ class Database:
         await self._writer.close()
 
 
+def copy_database(source: Path, target: Path) -> None:
+    """One snapshot of a file that this process may not have open."""
+    uri = source.absolute().as_uri()
+    try:
+        with contextlib.closing(sqlite3.connect(uri, uri=True)) as db:
+            _copy(db, target)
+    except sqlite3.Error as error:
+        if not _can_be_read_alone(source, error):
+            raise
+        with contextlib.closing(sqlite3.connect(f"{uri}?immutable=1", uri=True)) as db:
+            _copy(db, target)
+
+
+def _copy(db: sqlite3.Connection, target: Path) -> None:
+    with contextlib.closing(sqlite3.connect(target)) as destination:
+        db.backup(destination)
+
+
 def _name_of(error: Exception) -> str:
     return getattr(error, "sqlite_errorname", "")
 
 
-def _is_whole_without_log(path: Path) -> bool:
+def _can_be_read_alone(path: Path, error: Exception) -> bool:
+    """On a full disk even a reader lacks room for the log's index, unless the main file is all it needs."""
     log = path.with_name(f"{path.name}-wal")
-    return path.exists() and not (log.exists() and log.stat().st_size)
+    is_whole = path.exists() and not (log.exists() and log.stat().st_size)
+    return is_whole and _name_of(error).startswith(_NO_ROOM)
 
 
 def _remedy(error: Exception) -> str:

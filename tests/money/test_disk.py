@@ -37,10 +37,12 @@ async def test_on_a_full_disk_reports_and_backups_work_and_serve_says_why_it_can
     with small_disk(project.root / "var") as fill:
         async with project.proxy() as proxy:
             await proxy.post(CHAT, json=chat())
+        ratchet(project, "status")
         filler = fill()
         assert Decimal(ratchet_json(project, "spend")["today_usd"]) == upstream.bill
         ratchet(project, "backup", "elsewhere")
         assert query(project.root / "elsewhere/data/ledger.db", "SELECT count(*) FROM charges") == [(1,)]
+        assert query(project.root / "elsewhere/data/guard.db", "PRAGMA user_version") == [(1,)]
         assert "disk is full" in project.run("serve", status=2).stderr
         for command in (["cap", "raise", "1", "--reason", "x"], ["backup", "var/copy"]):
             assert "space" in refused(project, *command)
