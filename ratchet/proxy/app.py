@@ -58,15 +58,23 @@ class ProxyApp:
             else:
                 await self._look_up(connection, scope["method"], route)
         except Exception as failure:
-            error = _as_api_error(failure)
-            self._pipeline.tally.refused(error)
-            dialect = dialect or DIALECTS["messages" if "anthropic-version" in connection.headers else "chat"]
+            await self._refuse(connection, dialect, _as_api_error(failure))
+        except asyncio.CancelledError:
+            # A reply that has begun is only cut off, since its reader may have stalled.
             if not connection.started:
-                await answer(connection, error.status, for_error(error), dumps(dialect.write_error(error)))
-            elif not connection.ended:
-                await connection.write(dialect.write_stream_error(error), last=True)
+                message = "Ratchet stopped before the call was answered. Send it again."
+                await self._refuse(connection, dialect, ApiError(503, "shutting_down", message, retry=True))
+            raise
         finally:
             connection.close()
+
+    async def _refuse(self, connection: Connection, dialect: Dialect | None, error: ApiError) -> None:
+        self._pipeline.tally.refused(error)
+        dialect = dialect or DIALECTS["messages" if "anthropic-version" in connection.headers else "chat"]
+        if not connection.started:
+            await answer(connection, error.status, for_error(error), dumps(dialect.write_error(error)))
+        elif not connection.ended:
+            await connection.write(dialect.write_stream_error(error), last=True)
 
     async def _call(self, connection: Connection, dialect: Dialect, route: str, run_id: str | None) -> None:
         headers = connection.headers

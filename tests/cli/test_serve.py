@@ -10,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from ratchet.daemon import http_server, serve
 from tests.support.commands import ratchet, ratchet_json, refused
 from tests.support.money import CHAT, charged, chat, client_for, code, query, until
-from tests.support.project import free_port
+from tests.support.ports import free_port
 
 
 @pytest.fixture(autouse=True)
@@ -67,7 +67,8 @@ async def test_a_call_that_outlasts_the_grace_is_charged_in_full(project, upstre
             async with http_server.serving(app, listener, grace_s=0):
                 held = asyncio.create_task(client.post(url, json=chat()))
                 await until(lambda: upstream.requests)
-        assert (await held).status_code == 500
+        reply = await held
+        assert (reply.status_code, reply.json()["error"]["code"]) == (503, "shutting_down")
     assert "Traceback" not in caplog.text
     assert query(project.data / "ledger.db", "SELECT basis, amount = reserved FROM charges") == [
         ("unknown", 1)
