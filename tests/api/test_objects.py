@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.api import Stream, open_api, outcome, settled
 from tests.support.commands import ratchet_json
-from tests.support.project import free_port
+from tests.support.ports import free_port
 
 V1 = "/api/v1"
 

@@ -12,7 +12,8 @@ from ratchet.daemon import background
 from ratchet.daemon.guarding_commands import opt_in
 from tests.support.api import PUBLIC, open_api, outcome
 from tests.support.commands import refused
-from tests.support.project import free_port, wait_until
+from tests.support.ports import free_port
+from tests.support.project import wait_until
 
 
 def test_the_dashboard_is_announced_and_a_signal_ends_its_streams_cleanly(project):

@@ -22,7 +22,7 @@ from tests.support.api import PUBLIC, follow, open_api, outcome
 from tests.support.commands import ratchet_json
 from tests.support.guarded import A, B, guarding
 from tests.support.money import CHAT, chat, until
-from tests.support.project import free_port
+from tests.support.ports import free_port
 from tests.support.providers import call, no_cloud, router_of, serving
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.runners import USES_IMAGE
 from tests.support.runners_image import IMAGE
 
 COMPOSE = Path(__file__).parents[2] / "deploy" / "compose.yaml"
@@ -23,7 +24,7 @@ print(json.dumps([
 ]))
 """
 
-pytestmark = pytest.mark.sandbox
+pytestmark = USES_IMAGE
 
 
 @pytest.fixture

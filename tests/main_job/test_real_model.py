@@ -7,7 +7,8 @@ import sys
 import httpx
 import pytest
 
-from tests.support.project import free_port, wait_until
+from tests.support.ports import free_port
+from tests.support.project import wait_until
 
 SERVER, MODEL = os.environ.get("RATCHET_TEST_LLAMA_SERVER"), os.environ.get("RATCHET_TEST_GGUF")
 pytestmark = [

@@ -13,7 +13,8 @@ import httpx
 from tests.released.frozen import EMAIL, FORMATS, connect
 from tests.support import shop
 from tests.support.api import open_api
-from tests.support.project import Project, free_port, wait_until
+from tests.support.ports import free_port
+from tests.support.project import Project, wait_until
 from tests.support.upstream import Upstream
 
 SKILL = "var/skills/refunds/SKILL.md"
