@@ -25,13 +25,13 @@ GUARD_MIGRATIONS = (
     """
     CREATE TABLE edits (
         number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, state TEXT NOT NULL, versions TEXT NOT NULL,
-        is_capped INTEGER NOT NULL, record TEXT NOT NULL, diff BLOB NOT NULL, originals BLOB,
+        is_paused INTEGER NOT NULL, record TEXT NOT NULL, diff BLOB NOT NULL, originals BLOB,
         asked INTEGER NOT NULL DEFAULT 0, played INTEGER NOT NULL DEFAULT 0
     );
     CREATE INDEX edits_by_state ON edits (state, number);
     CREATE INDEX edits_by_versions ON edits (versions);
     CREATE INDEX edits_by_verdict ON edits (json_extract(record, '$.edit.verdict_id'));
-    CREATE INDEX edits_capped ON edits (number) WHERE is_capped;
+    CREATE INDEX edits_paused ON edits (number) WHERE is_paused;
 
     -- The goldens that a re-bless replaced.
     CREATE TABLE replaced (edit_id TEXT PRIMARY KEY, content BLOB NOT NULL, originals BLOB);
@@ -42,9 +42,9 @@ PENDING: tuple[EditState, ...] = ("queued", "checking", "held")
 ID_IS_NEAR = "?1 IN (substr(id, 1, length(?1)), substr(id, -length(?1)))"
 _COLUMNS = "record, diff, originals, asked, played, number"
 _UPSERT = """
-    INSERT INTO edits (id, state, versions, is_capped, record, diff, originals)
+    INSERT INTO edits (id, state, versions, is_paused, record, diff, originals)
     VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT (id) DO UPDATE
-    SET state = ?2, versions = ?3, is_capped = ?4, record = ?5, diff = ?6, originals = ?7
+    SET state = ?2, versions = ?3, is_paused = ?4, record = ?5, diff = ?6, originals = ?7
 """
 _STEPS_KEPT = 200
 
@@ -173,8 +173,8 @@ class Records:
         return [row[0] for row in await self._rows(query)]
 
     async def paused(self) -> list[Record]:
-        """Oldest first. The column `is_capped` marks those that wait for the upstream too."""
-        return await self._where("is_capped ORDER BY number")
+        """Oldest first."""
+        return await self._where("is_paused ORDER BY number")
 
     async def named(self, given: str) -> list[str]:
         """Up to two edits whose id starts or ends with this."""
