@@ -39,6 +39,8 @@ class Observation:
     # Skill files that it was shown although the golden never read them.
     read: frozenset[str] = frozenset()
     failure: Failure | None = None
+    # Why the judges could not rule on the turns without a finding. The findings stand all the same.
+    unjudged: Failure | None = None
     cost: int = 0
 
     @property
@@ -69,7 +71,8 @@ class Assessor:
         golden, stretches = case.golden.messages, played.stretches
         replay = stitch(case.filled[arm].messages, stretches)
         read = frozenset(path for stretch in stretches for path in stretch.read)
-        seen = Observation(replay, None if case.has_real_agent else turns, read=read, cost=played.cost)
+        is_whole = case.has_real_agent or turns is None or turns >= case.turns
+        seen = Observation(replay, None if is_whole else turns, read=read, cost=played.cost)
         found = compare_runs(golden, replay, case.classes, stitched=True, criteria=case.criteria)
         seen.findings = most_telling_first(
             [*found, *_trigger_findings(case, stretches), *_endless(stretches)]
@@ -87,7 +90,11 @@ class Assessor:
         if not is_same:
             made = [message for stretch in stretches for message in stretch.messages]
             seen.signs |= {UNRECORDED_READ + tool: "hint" for tool in unrecorded_reads(made, case.classes)}
-        if self._judges and not (is_same or seen.findings or (seen.drifted and self._only_facts)):
+        if seen.findings:
+            rest = _without_findings(stretches, seen.findings)
+            replay = stitch(case.filled[arm].messages, rest)
+            is_same = not rest or same_behaviour(golden, replay)
+        if self._judges and not (is_same or (seen.drifted and self._only_facts)):
             prose = [criterion.text for criterion in case.criteria if criterion.kind == "prose"]
             prose += [change.allowance for change in changes if seen.drifted]
             _note_opinion(seen, await self._opinion(self._judges, case.id, Pair(golden, replay, prose)))
@@ -116,13 +123,25 @@ def _of_whole_run(case: Case, played: Played, findings: list[Finding]) -> list[F
     return [replace(finding, turns=()) for finding in findings]
 
 
+def _without_findings(stretches: tuple[Stretch, ...], findings: list[Finding]) -> tuple[Stretch, ...]:
+    """Only the turns with a finding are replayed again, so this is the judges' one sight of the others."""
+    if not all(finding.turns for finding in findings):
+        return ()
+    suspect = {turn for finding in findings for turn in finding.turns}
+    return tuple(stretch for stretch in stretches if stretch.turn not in suspect)
+
+
 def _note_opinion(seen: Observation, opinion: Opinion) -> None:
     seen.opinion = opinion
     match opinion.outcome:
         case "error":
-            seen.failure = Failure("cap" if opinion.capped else "judge", f"A judge failed: {opinion.reason}")
+            failure = Failure("cap" if opinion.capped else "judge", f"A judge failed: {opinion.reason}")
+            if seen.findings:
+                seen.unjudged = failure
+            else:
+                seen.failure = failure
         case "worse":
-            seen.findings = [Finding("answer", "soft", WORSE, f"Two judges find it worse: {opinion.reason}")]
+            seen.findings += [Finding("answer", "soft", WORSE, f"Two judges find it worse: {opinion.reason}")]
             seen.signs[WORSE] = "opinion"
         case "improved":
             seen.signs[IMPROVED] = "improved"

@@ -102,6 +102,16 @@ class Case:
         code = (c.skill for c in changes if c.skill == c.path and not (c.invisible or is_prose(c.path)))
         return self._edited_among(self.golden.slots.used_skills).union(code)
 
+    @property
+    def vouches_for(self) -> frozenset[str]:
+        """What its replays are samples of: the edited skills that it uses, and the other model."""
+        return self.uses | {self._proposal.model} if self._proposal.model else self.uses
+
+    @cached_property
+    def turns(self) -> frozenset[int]:
+        """Those that a whole replay plays."""
+        return frozenset(span.turn for span in spans_from(self.filled["candidate"].messages, self.start))
+
     @cached_property
     def can_be_affected(self) -> bool:
         is_listed = bool(self._edited_among(self.golden.slots.listed_skills))

@@ -10,7 +10,8 @@ from ratchet.gate.coverage import coverage_doubts, gaps_in, limits_of
 from ratchet.gate.experiment import Experiment
 from ratchet.gate.plan import Plan, accepted_deletions
 from ratchet.gate.results import result_of, unreplayed
-from ratchet.gate.sampling.model import DISCOUNTED, Conclusion, Decision
+from ratchet.gate.sampling.model import DISCOUNTED, Conclusion, Decision, Standing
+from ratchet.gate.signs import key_of
 from ratchet.gate.summary import summarise
 from ratchet.gate.verdict import Cause, Doubt, GoldenResult, Outcome, Verdict
 from ratchet.replay.dispatch import Dispatcher
@@ -55,8 +56,8 @@ def decide(
     doubts += coverage_doubts(proposal, plan.selected, gaps)
     if conclusion.decision == "WARN":
         said = {doubt.message for doubt in doubts}
-        held = [results[golden_id] for golden_id, standing in conclusion.goldens.items() if standing.holds]
-        doubts += [Doubt("undecided", _undecided(r)) for r in held if r.why not in said and r.samples]
+        held = [(results[name], each) for name, each in conclusion.goldens.items() if each.holds]
+        doubts += [_undecided(r, standing) for r, standing in held if r.why not in said and r.samples]
         doubts = doubts or [Doubt("no_evidence", reason) for reason in conclusion.reasons]
     counted = [case for case in plan.ready if results[case.id].outcome not in DISCOUNTED]
     if conclusion.decision == "PASS" and not doubts and len(counted) < len(plan.ready):
@@ -88,11 +89,12 @@ def _gaps(proposal: Proposal, cases: Sequence[Case], read: Mapping[str, frozense
 
 
 def _failures(experiment: Experiment, dispatcher: Dispatcher) -> Iterator[Doubt]:
-    failures = (seen.failure for group in experiment.seen.values() for seen in group)
+    failures = (seen.failure or seen.unjudged for group in experiment.seen.values() for seen in group)
     for failure in filter(None, (dispatcher.halted, *failures)):
         yield Doubt(_CAUSE_OF.get(failure.kind, "crash"), failure.detail)
 
 
-def _undecided(result: GoldenResult) -> str:
-    finding = f"{result.evidence[0].finding.summary.rstrip('.')}. " if result.evidence else ""
-    return f"{result.id}: {finding}{result.why}"
+def _undecided(result: GoldenResult, standing: Standing) -> Doubt:
+    told = (each.finding for each in result.evidence if each.finding.key == key_of(standing.sign or ""))
+    finding = next((f"{each.summary.rstrip('.')}. " for each in told), "")
+    return Doubt("undecided", f"{result.id}: {finding}{result.why}")

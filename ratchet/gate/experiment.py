@@ -28,7 +28,7 @@ class Experiment:
         self._journal = journal
         self._signs = Signs()
         self._policy = Policy(controls, self._signs.weight, self._signs.turn)
-        self.trials = {case.id: Trial(case.id, case.uses) for case in cases}
+        self.trials = {case.id: Trial(case.id, case.vouches_for) for case in cases}
         self.seen: dict[tuple[str, Arm], list[Observation]] = {
             (case.id, arm): [] for case in cases for arm in case.orders
         }

@@ -79,7 +79,7 @@ def _request_in(golden: Golden) -> str:
 def _estimate(ready: Sequence[Case], controls: bool) -> Estimate:
     if not ready:
         return Estimate(0, 0, 0, 0, 0)
-    skills = len(frozenset[str]().union(*(case.uses for case in ready)))
+    skills = len(frozenset[str]().union(*(case.vouches_for for case in ready)))
     typical, most = expected_replays(len(ready), skills, Policy(controls))
     mean = sum(case.orders["candidate"].price.of(None) for case in ready) // len(ready)
     return Estimate(len(ready), typical, most, typical * mean, most * mean)

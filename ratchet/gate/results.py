@@ -80,7 +80,10 @@ def _evidence(
         # What showed once among several samples is noise, and would only distract.
         if finding.key == told or new[0] > 1 or standing.candidate_hits <= 1 or standing.outcome == "unknown":
             found.append(Evidence(finding, *new, *old, plainly_intended(diff, finding)))
-    return tuple(sorted(found, key=lambda each: (each.old_hits > 0, -each.new_hits / each.new_samples)))
+    # The summary quotes the first, so no lesser finding may come before the one that decided.
+    hits = next((each.new_hits for each in found if each.finding.key == told), 0)
+    found.sort(key=lambda each: (each.new_hits < hits, each.old_hits > 0, -each.new_hits / each.new_samples))
+    return tuple(found)
 
 
 def _count(samples: Sequence[Sample], finding: Finding) -> tuple[int, int]:

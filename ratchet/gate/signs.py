@@ -4,8 +4,12 @@ A finding may show in any turn of a whole replay, but only in that turn of a rep
 noise would seem to follow the edit. So a finding has a sign for each turn, and one for the whole golden.
 """
 
+from ratchet.compare.findings import FindingKind
 from ratchet.gate.assess import Observation
 from ratchet.gate.sampling.model import Arm, Weight
+
+# Each turn of such a finding shows it alone. What no turn says any more takes them all to show.
+_ACTS: tuple[FindingKind, ...] = ("new_call", "forbidden_call", "hand_off")
 
 
 def key_of(sign: str) -> str:
@@ -29,6 +33,7 @@ class Signs:
     def of(self, golden_id: str, arm: Arm, seen: Observation) -> frozenset[str]:
         """A control has every sign that could come under test, and a candidate only those that are."""
         turns_of = {finding.key: finding.turns for finding in seen.findings}
+        acts = {finding.key for finding in seen.findings if finding.kind in _ACTS}
         shown: set[str] = set()
         for key, weight in seen.signs.items():
             whole = f"{golden_id}\n{key}"
@@ -41,7 +46,11 @@ class Signs:
                 raised = self._raised.setdefault((golden_id, key), set())
                 if raised.isdisjoint(signs):
                     # One that has left its first turn is tested anew, on whole replays.
-                    raised.update(by_turn if len(by_turn) == 1 and not raised else [whole])
+                    if raised or len(by_turn) != 1:
+                        raised.add(whole)
+                    # Noise in other turns would hide, from the whole golden's sign, damage in one.
+                    if len(by_turn) == 1 or key in acts:
+                        raised.update(by_turn)
                 signs &= raised
             shown |= signs
         return frozenset(shown)

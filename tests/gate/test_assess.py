@@ -8,7 +8,7 @@ import pytest
 from aiohttp import web
 
 from tests.support.shop import JUDGES, SKILL, SKILL_PATH, Shop, causes, conversation, model, outcomes
-from tests.support.upstream import Upstream, text
+from tests.support.upstream import Upstream, text, tool_call
 
 RUDE = "Complaints are tiresome."
 
@@ -95,6 +95,77 @@ async def test_one_unlucky_opinion_is_not_served_from_the_cache_as_if_it_recurre
     shop.upstream.model = only_once
     verdict = await shop.check()
     assert (verdict["decision"], "acme-adjudicate" in ruled) == ("PASS", True)
+
+
+def slips(shop, order, times):
+    """The first refunds of that order have a wrong amount, whatever the skill says."""
+    steady, left = shop.upstream.model, [tool_call("issue_refund", order_id=order, amount=5)] * times
+
+    def reply(body):
+        said = steady(body)
+        return left.pop() if left and "issue_refund" in str(said) and order in str(said) else said
+
+    shop.upstream.model = reply
+
+
+async def rude_about_one_order(shop, *turns):
+    """Only the first golden has order A10. With eight goldens, each is replayed just once."""
+    others = {f"g{n}": conversation(f"Order A2{n} broke.") for n in range(1, 8)}
+    await shop.bless({"g0": conversation(*turns), **others})
+    shop.edit("Look up", "First look up")
+    judged(shop, "worse")
+    polite = shop.upstream.model
+
+    def reply(body):
+        messages = body["messages"]
+        closes_it = (
+            body["model"] == "acme-large" and "A10" in str(messages[-2]) and "amount" in str(messages[-2])
+        )
+        return text(RUDE) if closes_it and "First" in messages[0]["content"] else polite(body)
+
+    shop.upstream.model = reply
+
+
+@pytest.mark.parametrize(
+    ("turns", "slip"), [(["A10"], "A10"), (["A10", "A11"], "A10"), (["A10", "A11"], "A11")]
+)
+async def test_a_chance_finding_does_not_keep_damage_from_the_judges(shop, turns, slip):
+    await rude_about_one_order(shop, *turns)
+    slips(shop, slip, 1)
+    verdict = await shop.check()
+    assert (verdict["decision"], outcomes(verdict)["g0"]) == ("BLOCK", "regressed")
+    assert "Two judges find it worse" in verdict["summary"]
+
+
+async def test_a_block_names_the_finding_that_was_proven(shop):
+    await shop.bless(count=1)
+    shop.edit("of 40", "of 20")
+    strays = [tool_call("issue_refund", order_id="B7", amount=20)] * 2
+    slipped = [tool_call("issue_refund", order_id="A10", amount=5)]
+
+    def reply(body):
+        left = strays if "of 20" in body["messages"][0]["content"] else slipped
+        return left.pop() if left and "issue_refund" in str(model(body)) else model(body)
+
+    shop.upstream.model = reply
+    verdict = await shop.check({"RATCHET_JUDGES": "off"})
+    assert (verdict["decision"], verdict["goldens"][0]["findings"][0]["argument"]) == ("BLOCK", "amount")
+
+
+@pytest.mark.parametrize(("amount", "decision"), [(40, "WARN"), (20, "BLOCK")])
+async def test_a_judge_that_errors_on_the_other_turns_leaves_a_finding_standing(shop, amount, decision):
+    await shop.bless({f"g{n}": conversation(f"Hello {n}.", f"Order A1{n}.") for n in range(8)})
+    shop.edit("of 40.", f"of {amount} exactly.")
+
+    def reply(body):
+        if body["model"] != "acme-large":
+            return text("GRADE: C")
+        return text("Which one?") if body["messages"][-1]["content"] == "Hello 0." else model(body)
+
+    shop.upstream.model = reply
+    slips(shop, "A10", 1)
+    verdict = await shop.check()
+    assert (verdict["decision"], causes(verdict)[0]) == (decision, "judge")
 
 
 async def test_replays_that_say_the_same_are_cleared_by_one_call(shop):

@@ -164,7 +164,7 @@ async def test_another_model_is_judged_with_the_cost_of_both(shop):
     await shop.bless()
     verdict = await shop.check(model="acme-small")
     cost = {name: Decimal(each["usd"]) for name, each in verdict["usd_per_task"].items()}
-    assert verdict["decision"] == "PASS"
+    assert (verdict["decision"], "8 samples" in verdict["summary"]) == ("PASS", True)
     assert cost["other"] == pytest.approx(cost["recorded"] / 10)
     shop.upstream.model = lambda body: text("No.") if body["model"] == "acme-small" else model(body)
     verdict = await shop.check(model="acme-small")

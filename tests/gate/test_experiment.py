@@ -21,7 +21,7 @@ async def conclusion_of(keys_in):
         findings = most_telling_first(Finding("new_call", "hard", key, key, (turn,)) for key, turn in shown)
         return Observation((), turns, findings, {finding.key: "hard" for finding in findings})
 
-    case = SimpleNamespace(id="g", uses=frozenset({"skill"}), orders=("candidate", "control"))
+    case = SimpleNamespace(id="g", vouches_for=frozenset({"skill"}), orders=("candidate", "control"))
     journal = SimpleNamespace(next_order=lambda case, request: request)
     experiment = Experiment([case], {}, SimpleNamespace(assess=assess), journal, controls=True)
     return await experiment.run(SimpleNamespace(halted=None, play=play), lambda replays: None)
@@ -45,6 +45,15 @@ async def test_damage_that_picks_a_new_turn_each_time_is_blocked():
         return [("delete", turn)] if edited and turn in turns else []
 
     assert {(await conclusion_of(damage)).decision for _ in range(20)} == {"BLOCK"}
+
+
+async def test_damage_in_one_turn_is_not_hidden_by_like_noise_in_the_others():
+    dice = Random(1)
+
+    def both(edited, turns):
+        return [("delete", turn) for turn in turns if (edited and turn == 0) or dice.random() < 0.18]
+
+    assert {(await conclusion_of(both)).decision for _ in range(20)} == {"BLOCK"}
 
 
 async def test_a_golden_that_varies_in_both_arms_is_stale():

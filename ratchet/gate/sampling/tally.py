@@ -42,7 +42,15 @@ def tally(trial: Trial, signs: Set[str], turn: int | None, policy: Policy) -> Ta
     def hits(samples: list[Sample]) -> list[bool]:
         return [not signs.isdisjoint(sample.signs) for sample in samples if sample.covers(turn)]
 
-    candidates = hits(trial.candidate)
+    shown = (
+        at for at, each in enumerate(trial.candidate) if not (each.failed or signs.isdisjoint(each.signs))
+    )
+    first = next(shown, None)
+    if first is None or trial.candidate[first].covers(turn):
+        candidates = hits(trial.candidate)
+    else:
+        # A replay of some turns cannot test a sign of the whole golden, but it can raise one.
+        candidates = [True, *hits(trial.candidate[first + 1 :])]
     controls = hits(trial.fresh_control) if policy.controls else []
     earlier = hits(trial.control[: trial.reused]) if policy.controls else []
     # Once any control shows the sign, its rate is measured afresh: so an unlucky stored set can neither
