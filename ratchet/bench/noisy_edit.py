@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 from random import Random
 
+from ratchet.compare.findings import Finding, most_telling_first
+from ratchet.gate.assess import UNRECORDED_READ, Observation
 from ratchet.gate.sampling.conclusion import conclude
-from ratchet.gate.sampling.model import Conclusion, Policy, Sample, Trial, Weight
+from ratchet.gate.sampling.model import Arm, Conclusion, Policy, Sample, Trial
 from ratchet.gate.sampling.rounds import next_round
+from ratchet.gate.signs import Signs
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,6 +19,8 @@ class Case:
     # The chance that a turn differs with no edit, and how many hard signs those differences spread over.
     noise: float = 0.18
     signs: int = 1
+    # Every turn can show the same signs. Otherwise each has its own, as turns with different calls do.
+    shared: bool = False
     # Draw each golden's own noise from a beta distribution with that mean.
     uneven: bool = False
     hints: float = 0.0
@@ -35,11 +40,6 @@ class Checked:
     rounds: int
 
 
-def _weight(sign: str) -> Weight:
-    return "hint" if sign.endswith("read") else "hard"
-
-
-_POLICY = Policy(weight=_weight, turn=lambda sign: int(sign.partition(":")[0]))
 # With a mean of 18%, nine goldens in ten fall between 3% and 40%.
 _BETA_SIZE = 10
 
@@ -49,29 +49,35 @@ def check(case: Case, dice: Random) -> Checked:
     noise = {golden: _own_noise(case, dice) for golden in ids}
     broken = set(dice.sample(ids, case.broken))
 
-    def replay(golden: str, edited: bool, turns: frozenset[int] | None) -> Sample:
-        signs = set()
+    signs = Signs()
+    policy = Policy(weight=signs.weight, turn=signs.turn)
+
+    def replay(golden: str, arm: Arm, turns: frozenset[int] | None) -> Sample:
+        found: list[tuple[str, int]] = []
+        seen = Observation(turns=None if turns is None or len(turns) == case.turns else turns)
         for turn in range(case.turns) if turns is None else sorted(turns):
             if dice.random() < noise[golden]:
-                signs.add(f"{turn}:{dice.randrange(case.signs)}")
+                found.append((f"{0 if case.shared else turn}:{dice.randrange(case.signs)}", turn))
             if dice.random() < case.hints:
-                signs.add(f"{turn}:read")
-            if edited and turn == 0 and golden in broken and dice.random() < case.damage:
-                signs.add("0:damage" if case.own_sign else "0:0")
-        return Sample(frozenset(signs), turns=turns)
+                seen.signs[UNRECORDED_READ] = "hint"
+            if arm == "candidate" and turn == 0 and golden in broken and dice.random() < case.damage:
+                found.append(("damage" if case.own_sign else "0:0", turn))
+        seen.findings = most_telling_first(Finding("new_call", "hard", key, "", (at,)) for key, at in found)
+        seen.signs |= {finding.key: "hard" for finding in seen.findings}
+        return Sample(signs.of(golden, arm, seen), turns=seen.turns)
 
     trials = {golden: Trial(golden, frozenset({"skill"}), reused=case.stored) for golden in ids}
     for golden, trial in trials.items():
-        trial.control += [replay(golden, False, None) for _ in range(case.stored)]
+        trial.control += [replay(golden, "control", None) for _ in range(case.stored)]
     replays, rounds = 0.0, 0
-    while requests := next_round(list(trials.values()), _POLICY):
+    while requests := next_round(list(trials.values()), policy):
         rounds += 1
         for request in requests:
-            trial, edited = trials[request.golden_id], request.arm == "candidate"
-            samples = trial.candidate if edited else trial.control
-            samples += [replay(request.golden_id, edited, request.turns) for _ in range(request.count)]
+            trial = trials[request.golden_id]
+            samples = trial.candidate if request.arm == "candidate" else trial.control
+            samples += [replay(request.golden_id, request.arm, request.turns) for _ in range(request.count)]
             replays += request.count * (1 if request.turns is None else len(request.turns) / case.turns)
-    return Checked(conclude(list(trials.values()), _POLICY), replays, rounds)
+    return Checked(conclude(list(trials.values()), policy), replays, rounds)
 
 
 def _own_noise(case: Case, dice: Random) -> float:

@@ -22,8 +22,10 @@ CASES = (
     Case("Harmless, 4% noise", noise=0.04),
     Case("Harmless, 50% noise", noise=0.5),
     Case("Harmless, seven turns", turns=7),
+    Case("Harmless, seven turns that share a sign", turns=7, shared=True),
     Case("Harmless, 40 goldens", goldens=40),
     Case("Harmless, a single golden", goldens=1),
+    Case("Harmless, a single golden of seven turns", goldens=1, turns=7),
     Case("Three broken", broken=3),
     Case("Three broken, noise over five signs", broken=3, signs=5),
     Case("Three broken, uneven noise", broken=3, uneven=True),
@@ -32,10 +34,12 @@ CASES = (
     Case("Three broken half the time", broken=3, damage=0.5),
     Case("One broken", broken=1),
     Case("One broken, seven turns", broken=1, turns=7),
+    Case("One broken, seven turns that share a sign", broken=1, turns=7, shared=True),
     Case("One broken half the time", broken=1, damage=0.5),
     Case("One broken half the time, by a sign of its own", broken=1, damage=0.5, own_sign=True),
     Case("One broken half the time, 4% noise", broken=1, damage=0.5, noise=0.04),
     Case("One broken, no noise", broken=1, noise=0.0),
+    Case("All broken 30% of the time", broken=15, damage=0.3),
     Case("All broken, no noise", broken=15, noise=0.0),
 )
 
