@@ -5,6 +5,7 @@ so a call that only extends an earlier one is bounded by that call's reported to
 """
 
 import contextlib
+import functools
 import hashlib
 from typing import NamedTuple
 
@@ -170,7 +171,12 @@ def explain_worst_case(request: Request, route: Route, input_tokens: int, *, own
 
 def _request_digest(key: bytes, route: Route) -> bytes:
     """An alias or a provider may have changed since the count was stored, and with it the tokenizer."""
-    return hashlib.sha256(key + dumps((route.provider, route.model))).digest()
+    return key[:24] + _model_digest(route.provider, route.model)
+
+
+@functools.lru_cache(maxsize=256)
+def _model_digest(provider: str, model: str) -> bytes:
+    return hashlib.sha256(dumps((provider, model))).digest()[:8]
 
 
 def _reply_digest(reply_id: str, provider: str) -> bytes:

@@ -30,33 +30,36 @@ class Chain:
         hasher.update(data)
         return int.from_bytes(hasher.digest(), signed=True)
 
-    def after(self, chain: int, message: Message) -> int:
-        """Extends a hash by a message, without its ids, reasoning, outer spaces or spelling of arguments."""
-        text = message.text
-        if message.role == "assistant":
-            text = "".join(text.rpartition("</think>")[2].split())
-        head = (chain, message.role, text.strip())
-        try:
-            data = canonical((head, [(call.name, call.parsed_arguments) for call in message.tool_calls]))
-        except RecursionError:
-            data = canonical((head, [(call.name, call.arguments) for call in message.tool_calls]))
-        return self.digest(data)
+    def along(self, chain: int, messages: Iterable[Message]) -> list[int]:
+        """Returns `chain`, then the hash after each message."""
+        return self.extend(chain, EMPTY, messages)[0]
 
-    def of_replies(self, replies_hash: int, messages: Iterable[Message]) -> int:
-        """Extends a hash by the model's own messages alone, and the ids of their tool calls."""
+    def extend(self, chain: int, replies_hash: int, messages: Iterable[Message]) -> tuple[list[int], int]:
+        """As `along`. Also extends a hash of the model's own messages and the ids of their tool calls."""
+        chains = [chain]
         for message in messages:
+            content = _hashed_content(message)
+            chains.append(self.digest(b"[[%d,%b" % (chains[-1], content)))
             if message.role == "assistant":
                 if message.tool_calls:
                     replies_hash ^= self.digest(canonical([call.id for call in message.tool_calls]))
-                replies_hash = self.after(replies_hash, message)
-        return replies_hash
+                replies_hash = self.digest(b"[[%d,%b" % (replies_hash, content))
+        return chains, replies_hash
 
-    def along(self, chain: int, messages: Iterable[Message]) -> list[int]:
-        """Returns `chain`, then the hash after each message."""
-        chains = [chain]
-        for message in messages:
-            chains.append(self.after(chains[-1], message))
-        return chains
+
+def _hashed_content(message: Message) -> bytes:
+    """A message without its ids, reasoning, outer spaces or spelling of arguments.
+
+    What is hashed is the JSON `[[hash so far, role, text], calls]`. This is all that follows the first comma.
+    """
+    text = message.text
+    if message.role == "assistant":
+        text = "".join(text.rpartition("</think>")[2].split())
+    head = (message.role, text.strip())
+    try:
+        return canonical((head, [(call.name, call.parsed_arguments) for call in message.tool_calls]))[2:]
+    except RecursionError:
+        return canonical((head, [(call.name, call.arguments) for call in message.tool_calls]))[2:]
 
 
 class Ids:

@@ -47,6 +47,16 @@ class Placement(Struct):
         return earlier is not None and earlier == self.request.earlier_key
 
 
+class Ended(Struct, frozen=True):
+    """The hashes by which a later request finds a call."""
+
+    # Of its whole conversation, system prompt included.
+    head: int
+    # None with no reply, and where it holds only part of its history.
+    replies_hash: int | None
+    reply_key: int | None
+
+
 class _Tail(Struct):
     """The messages from `offset` on, and the hash before and after each."""
 
@@ -130,10 +140,7 @@ class Grouping:
         if earlier := self._requests.get(request.earlier_key or b""):
             offset, chain, replies_hash, system = earlier
             messages = request.dialect.read_turns(request.turns[request.split :])
-            chains, replies_hash = (
-                self._chain.along(chain, messages),
-                self._chain.of_replies(replies_hash, messages),
-            )
+            chains, replies_hash = self._chain.extend(chain, replies_hash, messages)
             return _Tail(offset, messages, chains, replies_hash, system, None)
         return None
 
@@ -143,7 +150,7 @@ class Grouping:
         if not system:
             count = next((at for at, m in enumerate(messages) if m.role != "system"), len(messages))
             system, messages = messages[:count], messages[count:]
-        chains, replies_hash = self._chain.along(EMPTY, messages), self._chain.of_replies(EMPTY, messages)
+        chains, replies_hash = self._chain.extend(EMPTY, EMPTY, messages)
         return _Tail(0, messages, chains, replies_hash, self._system_hash(system), system)
 
     def _system_hash(self, system: list[Message]) -> int:
@@ -168,23 +175,22 @@ class Grouping:
 
     def end(
         self, placement: Placement, reply: Reply | None, *, delivered: bool
-    ) -> tuple[int, asyncio.Future[None] | None]:
-        """Notes how a call ended.
-
-        Returns the hash of its whole conversation, system prompt included, and what `Matching.end` does.
-        """
+    ) -> tuple[Ended, asyncio.Future[None] | None]:
+        """Notes how a call ended. Also returns what `Matching.end` does."""
         call_end, request, system = None, placement.request, placement.system
+        chain, replies_hash = placement.chain, None
         if reply and reply.message:
             length = placement.start + len(placement.messages) + 1
-            chain = self._chain.after(placement.chain, reply.message)
+            (_, chain), extended = self._chain.extend(chain, placement.replies_hash or EMPTY, [reply.message])
+            replies_hash = None if placement.replies_hash is None else extended
             tokens = reply.usage.total_input + reply.usage.total_output if reply.usage else 0
             ids = _tool_call_ids(reply.message)
             call_end = CallEnd(placement.call, length, chain, system, tokens, request.key, ids)
-        key = self.key_of(request, reply) if reply else None
+        key = self._key_of(request, reply) if reply else None
         noted = self._matcher.end(placement.call, placement.chain ^ system, call_end, key, delivered)
-        return (call_end.chain if call_end else placement.chain) ^ system, noted
+        return Ended(chain ^ system, replies_hash, key), noted
 
-    def key_of(self, request: Request, reply: Reply) -> int | None:
+    def _key_of(self, request: Request, reply: Reply) -> int | None:
         """Returns a key for a reply that a later request can name: a kept one, or a compacted history."""
         is_kept = (
             request.limits.continuable if reply.message else request.dialect.converses and not reply.error

@@ -22,7 +22,7 @@ from ratchet.store.database import DamagedError, StoreError
 from ratchet.store.group_commit import GroupCommit
 from ratchet.traces.ids import Chain, private_id
 from ratchet.traces.recording.calls import CallRecord, CallRow, Draft, Packer, write_records
-from ratchet.traces.recording.grouping import Grouping, Placement
+from ratchet.traces.recording.grouping import Ended, Grouping, Placement
 from ratchet.traces.recording.matching import Matcher, Matching
 from ratchet.traces.recording.open_conversations import REMEMBERED, StoredEnds
 from ratchet.traces.recording.sealer import Sealer
@@ -53,11 +53,7 @@ _WRITTEN_WITHIN_S = 2.0
 
 def _write_debug_log(path: Path, records: Sequence[CallRecord]) -> None:
     """Appends each call's new content as a line of JSON, masked as in the store, for RATCHET_DEBUG."""
-    lines = [
-        b'{"run":%b,"at":%d,"status":%d,"content":%b,"shared":{%b}}\n'
-        % (dumps(call.run_id), call.at, call.status, call.content, _members(shared))
-        for call, shared in ((record.call, record.shared) for record in records)
-    ]
+    lines = [_debug_line(record.call, record.shared) for record in records]
     try:
         with path.open("ab") as file:
             file.writelines(lines)
@@ -65,8 +61,10 @@ def _write_debug_log(path: Path, records: Sequence[CallRecord]) -> None:
         log.warning("debug log not written", cause=error)
 
 
-def _members(shared: dict[str, Sealed]) -> bytes:
-    return b",".join(b"%b:%b" % (dumps(name), sealed.data) for name, sealed in shared.items())
+def _debug_line(call: CallRow, shared: dict[str, Sealed]) -> bytes:
+    members = b",".join(b"%b:%b" % (dumps(name), sealed.data) for name, sealed in shared.items())
+    fields = (dumps(call.run_id), call.at, call.status, call.content, members)
+    return b'{"run":%b,"at":%d,"status":%d,"content":%b,"shared":{%b}}\n' % fields
 
 
 class Ending(Struct, frozen=True):
@@ -84,8 +82,7 @@ class _Queued(Struct):
     call: int
     size: int
     since: float
-    # None until it is drafted, and where it holds only part of its history.
-    replies_hash: int | None = None
+    ended: Ended
     # The batch that a child is masking it in.
     sealing: asyncio.Future[list[Sealed]] | None = None
     # None until it is masked, and if that fails.
@@ -139,7 +136,7 @@ class Recorder:
         # The calls that are still in the queue, oldest first, and those of them that a child is masking.
         self._unwritten: dict[int, _Queued] = {}
         self._sealing: dict[int, asyncio.Task[None]] = {}
-        self._batch: list[tuple[_Queued, Placement, Ending, int]] = []
+        self._batch: list[tuple[_Queued, Placement, Ending]] = []
         self._batch_bytes = 0
         self._commits: GroupCommit[_Queued] = GroupCommit(self._commit)
         self._progress = asyncio.Event()
@@ -201,8 +198,7 @@ class Recorder:
 
     async def written(self, replies_hash: int) -> None:
         """Waits, but not for long, until the calls with that hash of replies are in the store."""
-        self._seal_batch()
-        if calls := {call for call, its in self._unwritten.items() if its.replies_hash == replies_hash}:
+        if calls := {call for call, its in self._unwritten.items() if its.ended.replies_hash == replies_hash}:
             self._commits.nudge()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_WRITTEN_WITHIN_S):
@@ -221,7 +217,7 @@ class Recorder:
 
     def finish(self, placement: Placement, ending: Ending) -> list[asyncio.Future[Any]]:
         """Queues a finished call to be stored. Returns what its answer should `wait_for`, if anything."""
-        head, noted = self._grouping.end(placement, ending.reply, delivered=ending.delivered)
+        ended, noted = self._grouping.end(placement, ending.reply, delivered=ending.delivered)
         waits: list[asyncio.Future[Any]] = [noted] if noted else []
         if not (self._sealer and self._packer):
             return waits
@@ -230,10 +226,10 @@ class Recorder:
             request.new_bytes + len(dumps(message)) + (0 if placement.only_extends else request.earlier_bytes)
         )
         parent = self._sealing.get(placement.base.call) if placement.base else None
-        queued = _Queued(placement.call, _ROW_BYTES, time.monotonic())
+        queued = _Queued(placement.call, _ROW_BYTES, time.monotonic(), ended)
         if self._sealer.queue_for(size, must_queue=parent is not None):
             # Much of it may be a prompt that is stored already.
-            drafted = self._draft(queued, placement, ending, head)
+            drafted = self._draft(queued, placement, ending)
             size = drafted.draft.size
             if queue := self._sealer.queue_for(size, must_queue=parent is not None):
                 sealed = queue.seal(drafted.draft.documents)
@@ -243,7 +239,7 @@ class Recorder:
                 self._count_in(queued, size)
                 return [*waits, task] if parent or queue.is_long else waits
         self._count_in(queued, size)
-        self._batch.append((queued, placement, ending, head))
+        self._batch.append((queued, placement, ending))
         self._batch_bytes += size
         if self._batch_bytes > self._sealer.batch_bytes:
             self._seal_batch()
@@ -261,9 +257,9 @@ class Recorder:
         if not (batch and self._sealer and self._packer):
             return
         calls = []
-        for ended in batch:
+        for finished in batch:
             try:
-                calls.append(self._draft(*ended))
+                calls.append(self._draft(*finished))
             except Exception as error:
                 log.error(_NOT_STORED, calls=1, exc_info=error)
         if queue := self._sealer.queue_for_batch(size):
@@ -310,15 +306,13 @@ class Recorder:
         self._commits.add_within(call.queued, _LINGER_S)
         del self._sealing[call.queued.call]
 
-    def _draft(self, queued: _Queued, placement: Placement, ending: Ending, head: int) -> _Drafted:
+    def _draft(self, queued: _Queued, placement: Placement, ending: Ending) -> _Drafted:
         assert self._packer
         request, base, reply = placement.request, placement.base, ending.reply or Reply()
         messages = [*placement.messages, reply.message] if reply.message else placement.messages
         setup = None if placement.only_extends else setup_of(request)
         draft = self._packer.draft(setup, placement.system_messages, messages, partial=placement.partial)
         usage = reply.usage or Usage()
-        if reply.message and placement.replies_hash is not None:
-            queued.replies_hash = self._chain.of_replies(placement.replies_hash, [reply.message])
         call = CallRow(
             id=placement.call,
             run_id=placement.run_id,
@@ -327,8 +321,8 @@ class Recorder:
             # A run shows its longest conversation, which texts to embed must never displace.
             length=placement.start + len(messages) if request.dialect.converses else 0,
             request_chain=placement.chain ^ placement.system,
-            head=head,
-            reply_key=self._grouping.key_of(request, reply),
+            head=queued.ended.head,
+            reply_key=queued.ended.reply_key,
             at=now_ms() - int(1000 * (time.monotonic() - queued.since)),
             model=self.label(ending.model),
             status=ending.status,
@@ -337,7 +331,7 @@ class Recorder:
             input_tokens=usage.total_input,
             output_tokens=usage.total_output,
             agent=placement.agent,
-            replies_hash=queued.replies_hash,
+            replies_hash=queued.ended.replies_hash,
             provider=ending.provider,
         )
         return _Drafted(queued, call, draft, ending.simulated)

@@ -5,7 +5,7 @@ import time
 from typing import Any
 
 from ratchet.util.errors import bad_request
-from ratchet.util.jsonio import Json, as_objects, as_text
+from ratchet.util.jsonio import Json, as_object, as_objects, as_text
 from ratchet.wire.dialect import Reply
 from ratchet.wire.responses import Responses
 from ratchet.wire.responses.read import note_compaction, read_limits
@@ -50,11 +50,7 @@ class Compact(Responses):
 
 def compaction_key(items: list[Any]) -> str | None:
     """Names the latest compaction among the items by its content, since clients may drop its id."""
-    for item in reversed(items):
-        if (
-            type(item) is dict
-            and item.get("type") in _COMPACTIONS
-            and (content := as_text(item.get("encrypted_content")))
-        ):
+    for item in map(as_object, reversed(items)):
+        if item.get("type") in _COMPACTIONS and (content := as_text(item.get("encrypted_content"))):
             return hashlib.sha256(content.encode(errors="replace")).hexdigest()
     return None

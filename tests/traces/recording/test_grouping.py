@@ -5,7 +5,7 @@ import uuid
 
 import pytest
 
-from ratchet.traces.ids import private_id
+from ratchet.traces.ids import Chain, private_id
 from ratchet.traces.recording.recorder import Ending
 from ratchet.wire.chat.request import read_turns
 from ratchet.wire.dialect import Reply
@@ -29,6 +29,13 @@ async def tape(tmp_path):
 async def only_run(tape):
     (run,) = (await tape.runs()).values()
     return run
+
+
+def test_hashes_stay_as_they_are_in_users_stores():
+    call = {"id": "c1", "function": {"name": "f", "arguments": '{"b": 1, "a": "é"}'}}
+    reply = {"role": "assistant", "content": "<think>x</think> a b", "tool_calls": [call]}
+    chains, replies_hash = Chain(b"key").extend(-7, 5, read_turns([user(" half \ud83d "), reply]))
+    assert (chains, replies_hash) == ([-7, -8030571417523127543, 4097521976988034888], -5343026700032356940)
 
 
 async def test_an_answered_opening_asked_again_is_another_run(tape):
