@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from ratchet.config.loading import Config
 from ratchet.goldens.masking import mask_golden
 from ratchet.goldens.model import Golden, read_golden, write_golden
-from ratchet.store.database import insert_rows
+from ratchet.store.rows import insert_rows
 from ratchet.traces.store import Traces, add_event
 from ratchet.util.clock import now_ms
 from ratchet.util.errors import NotFound, UserError

@@ -13,7 +13,7 @@ from ratchet.ledger.refusal import key_error
 from ratchet.ledger.totals import Totals, raises_on
 from ratchet.ledger.transaction import INSERT_CHARGES
 from ratchet.ledger.windows import begin_windows, windows_at, windows_on
-from ratchet.store.database import insert_rows
+from ratchet.store.rows import insert_rows
 from ratchet.store.sql import Sql, Store
 from ratchet.util.errors import UserError
 from ratchet.util.money import MAX_USD, NANO, dollars

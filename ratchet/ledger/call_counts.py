@@ -13,7 +13,8 @@ from typing import NamedTuple
 from ratchet.ledger.caps import Caps, account
 from ratchet.ledger.models import MAX_AMOUNT, Claim
 from ratchet.ledger.refusal import Shortfall
-from ratchet.store.database import StoreError, insert_rows
+from ratchet.store.database import StoreError
+from ratchet.store.rows import insert_rows
 from ratchet.store.sql import Sql, Store
 from ratchet.util.errors import ApiError
 from ratchet.util.text import well_formed

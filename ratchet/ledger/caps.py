@@ -3,6 +3,7 @@
 An account's name holds its period, so a new day is simply a new account and nothing ever resets.
 """
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import date, datetime, time
@@ -33,6 +34,7 @@ class Window(NamedTuple):
     next_reset: datetime | None
     # In Unix seconds.
     start: float = 0
+    end: float = math.inf
 
 
 ALL_TIME = Window("all-time", "all", None)
@@ -50,7 +52,7 @@ class Windows(NamedTuple):
         return date.fromisoformat(self.day.period_key)
 
     def cover(self, now: float) -> bool:
-        return all(w.next_reset and w.start <= now < w.next_reset.timestamp() for w in self)
+        return all(window.start <= now < window.end for window in self)
 
 
 class Limit(Struct, frozen=True):

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ratchet.ledger.caps import Caps
-from ratchet.store.database import insert_rows, select_rows
+from ratchet.store.rows import insert_rows, select_rows
 from ratchet.store.sql import Sql
 
 LAST_ROLLED_UP = "coalesce((SELECT last_charge FROM rolled_up WHERE zone = :zone), 0)"

@@ -12,7 +12,7 @@ from ratchet.ledger.caps import Caps, key_scope
 from ratchet.ledger.models import Key
 from ratchet.ledger.refusal import key_error
 from ratchet.ledger.windows import windows_at
-from ratchet.store.database import insert_rows, select_rows
+from ratchet.store.rows import insert_rows, select_rows
 from ratchet.store.sql import IN_LIST, Sql, Store
 from ratchet.util.errors import ApiError, NotFound, UserError, did_you_mean
 from ratchet.util.jsonio import dumps_text

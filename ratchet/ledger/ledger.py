@@ -41,6 +41,7 @@ class _Waiter:
     claim: Claim
     since: float
     has_left: Callable[[], bool] | None
+    is_alone: bool
     future: asyncio.Future[Reservation]
 
 
@@ -131,15 +132,18 @@ class Ledger:
     def waiting(self) -> int:
         return len(self._waiting)
 
-    async def reserve(self, claim: Claim, has_left: Callable[[], bool] | None = None) -> Reservation:
+    async def reserve(
+        self, claim: Claim, has_left: Callable[[], bool] | None = None, *, is_alone: bool = False
+    ) -> Reservation:
         """Reserves a claim's money, and returns once that is on disk. Raises ApiError if it is refused.
 
         A claim that would fit once others settle waits, unless `has_left` says that nobody wants it now.
+        `is_alone` says that the event loop has no other call to serve meanwhile.
         """
         loop = asyncio.get_running_loop()
         future: asyncio.Future[Reservation] = loop.create_future()
         reservation_id = f"{self._owner.name}-{next(self._numbers)}"
-        self._commits.add(_Waiter(reservation_id, claim, loop.time(), has_left, future))
+        self._commits.add(_Waiter(reservation_id, claim, loop.time(), has_left, is_alone, future))
         try:
             return await future
         except asyncio.CancelledError:
@@ -210,8 +214,9 @@ class Ledger:
                 _write_filler(db)
             return outcomes, transaction.alerts, transaction.windows
 
+        is_alone = len(pending) == 1 and pending[0].is_alone
         try:
-            outcomes, alerts, self._windows = await self._db.write_inline(post)
+            outcomes, alerts, self._windows = await self._db.write_inline(post, may_block=is_alone)
             if self.failure:
                 log.warning("ledger can be written again")
             self._unwritten, self.failure = [], None

@@ -3,7 +3,7 @@
 Requests are counted by the second, so a key has at most 61 rows however high its limit is.
 """
 
-from ratchet.store.database import select_rows
+from ratchet.store.rows import select_rows
 from ratchet.store.sql import Sql
 
 _MINUTE_S = 60

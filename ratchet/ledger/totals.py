@@ -7,7 +7,7 @@ from itertools import starmap
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from ratchet.store.database import insert_rows, select_rows
+from ratchet.store.rows import insert_rows, select_rows
 from ratchet.store.sql import IN_LIST, Sql
 from ratchet.util.jsonio import dumps_text
 

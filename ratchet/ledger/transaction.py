@@ -1,6 +1,5 @@
 """One transaction on the ledger: settle what has ended, then admit what fits."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -17,7 +16,7 @@ from ratchet.ledger.refusal import Shortfall, key_error, model_error, rate_error
 from ratchet.ledger.request_rate import RequestRate
 from ratchet.ledger.totals import Totals, raises_on
 from ratchet.ledger.windows import begin_windows
-from ratchet.store.database import insert_rows, select_rows
+from ratchet.store.rows import insert_rows, select_rows
 from ratchet.store.sql import IN_LIST, Sql
 from ratchet.util.errors import ApiError
 from ratchet.util.jsonio import dumps_text
@@ -71,7 +70,7 @@ class LedgerTransaction:
         self._keys: dict[str, KeyRecord] = {}
         self._rates: dict[str, RequestRate] = {}
         self._corrections: dict[str, Correction | None] = {}
-        self._promised: Counter[str] = Counter()
+        self._promised: dict[str, int] = {}
         self._swept = False
         self._alerted: set[str] = set()
         self.alerts: list[Alert] = []
@@ -233,7 +232,7 @@ class LedgerTransaction:
             subject = f"{shortfall.limit.account} {shortfall.cap} {'big' if shortfall.oversized else 'spent'}"
             self._alert("cap", subject, shortfall.error().message)
         elif pending.has_priority:
-            self._promised.update({limit.account: needed for limit in short})
+            self._promised |= {each.account: self._promised.get(each.account, 0) + needed for each in short}
         return shortfall
 
     def _shortfall(self, limit: Limit, needed: int) -> Shortfall:

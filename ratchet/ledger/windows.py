@@ -9,7 +9,7 @@ from datetime import date, datetime, timedelta
 from typing import NamedTuple
 
 from ratchet.ledger.caps import Caps, Window, Windows
-from ratchet.store.database import insert_rows
+from ratchet.store.rows import insert_rows
 from ratchet.store.sql import Sql
 
 
@@ -45,7 +45,7 @@ _PERIODS = {
 
 def _calendar_window(period: _Period, caps: Caps, day: date) -> Window:
     start, end = caps.start_of(period.first_day(day)), caps.start_of(period.next_first_day(day))
-    return Window(period.name, period.key(day), end, start.timestamp())
+    return Window(period.name, period.key(day), end, start.timestamp(), end.timestamp())
 
 
 def _window_at(period: _Period, db: Sql, caps: Caps, now: float) -> Window:
@@ -56,7 +56,7 @@ def _window_at(period: _Period, db: Sql, caps: Caps, now: float) -> Window:
         return _calendar_window(period, caps, day)
     key, start, end = latest[0], latest[1] / 1000, latest[2] / 1000
     if now < end:
-        return Window(period.name, key, datetime.fromtimestamp(end, caps.zone), start)
+        return Window(period.name, key, datetime.fromtimestamp(end, caps.zone), start, end)
     # To the west it may still be the date that has just ended. The next then begins early, and lasts longer.
     window = _calendar_window(period, caps, max(day, period.next_first_day(period.parse(key))))
     return window._replace(start=window.start if end <= window.start <= now else end)
@@ -75,10 +75,6 @@ def windows_at(db: Sql, caps: Caps, now: float) -> Windows:
 def begin_windows(db: Sql, caps: Caps, now: float) -> Windows:
     """Like `windows_at`, and stores them. Whatever records money or a raise calls this first."""
     windows = windows_at(db, caps, now)
-    rows = [
-        (w.name, int(w.start * 1000), int(w.next_reset.timestamp() * 1000), w.period_key)
-        for w in windows
-        if w.next_reset
-    ]
+    rows = [(w.name, int(w.start * 1000), int(w.end * 1000), w.period_key) for w in windows]
     insert_rows(db, "INSERT INTO windows", rows, "ON CONFLICT DO NOTHING")
     return windows

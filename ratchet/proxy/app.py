@@ -27,7 +27,6 @@ _FORWARDED = ("x-forwarded-for", "x-forwarded-host", "forwarded", "x-real-ip")
 # Anthropic's SDK adds its own /v1 to the base URL and OpenAI's does not, so either base URL suits both.
 _PATH = re.compile(r"(?:/v1)?(?:/r/(?P<run>[^/]*))?(?:/+v1)*/*(?P<route>.*?)/?", re.DOTALL)
 _RUN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:@-]{0,127}")
-_BULKY_BYTES = 2**20
 _GET_ROUTES = frozenset({"healthz", "metrics", "models"})
 # What clients and browsers ask for unprompted, and do without.
 _PROBES = frozenset({"", "api/hello", "api/event_logging/batch", "favicon.ico"})
@@ -180,7 +179,7 @@ class ProxyApp:
             purpose = "embed"
         data = await exchange.body()
         caller = Caller(
-            purpose, key, self._job_budget, run_id, headers, bulky=len(data) > _BULKY_BYTES, disposable=True
+            purpose, key, self._job_budget, run_id, headers, body_bytes=len(data), disposable=True
         )
         body = await asyncio.to_thread(parse_body, data) if caller.bulky else parse_body(data)
         # It would otherwise be held for as long as the call lasts.

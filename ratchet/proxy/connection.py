@@ -17,6 +17,7 @@ EVENT_STREAM: Headers = [(b"content-type", b"text/event-stream")]
 SIMULATED: Headers = [(b"x-ratchet-simulated", b"true")]
 UNBUFFERED: Headers = [(b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
 
+_BULKY_BYTES = 2**20
 _PASSED = frozenset(
     {"content-type", "x-request-id", "request-id", "retry-after", "retry-after-ms", "x-should-retry"}
     | {"openai-processing-ms", "openai-version", "openai-model", "x-reasoning-included"}
@@ -39,14 +40,19 @@ class Caller(Struct, frozen=True):
     fresh: bool = False
     # The purpose whose caps pay, where it is not the one that picks the provider.
     charge_to: Purpose | None = None
-    # The body is so large that reading it in the event loop would show as a pause in other calls' streams.
-    bulky: bool = False
+    # Of the body as a client sent it. 0 for Ratchet's own calls.
+    body_bytes: int = 0
     # Nobody else holds the body, so its history may be thrown away once it has been encoded.
     disposable: bool = False
     # The provider to use in place of the model's first.
     backup: str | None = None
     # An earlier attempt at this call has been admitted.
     is_moved: bool = False
+
+    @property
+    def bulky(self) -> bool:
+        """Whether reading the body in the event loop would show as a pause in other calls' streams."""
+        return self.body_bytes > _BULKY_BYTES
 
 
 class Sink(Protocol):

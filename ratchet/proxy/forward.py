@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import Awaitable, Callable, Collection
 
 from ratchet.providers.upstream import BrokenError, NotSentError, Response, Route
+from ratchet.proxy.cohort import Cohort
 from ratchet.proxy.connection import EVENT_STREAM, UNBUFFERED, Sink, answer, passed_on
 from ratchet.proxy.open_call import OpenCall, ProviderFailure
 from ratchet.util.errors import ApiError
@@ -149,8 +150,11 @@ async def read_all(response: Response, first: bytes = b"") -> bytes:
 class Forwarder:
     """Sends calls and relays their answers. `end` settles a call before its client sees the last byte."""
 
-    def __init__(self, end: Callable[[OpenCall, Sink], Awaitable[None]], secrets: Collection[str]) -> None:
+    def __init__(
+        self, end: Callable[[OpenCall, Sink], Awaitable[None]], cohort: Cohort, secrets: Collection[str]
+    ) -> None:
         self._end = end
+        self._cohort = cohort
         self._secrets = secrets
 
     async def forward(self, call: OpenCall, body: Json, payload: bytes, sink: Sink) -> bytes | None:
@@ -197,8 +201,11 @@ class Forwarder:
         if call.reply is None or call.reply.error:
             _note_error(call, response, data)
             data = self.without_secrets(data)
+        await self._cohort.end_step()
         await self._end(call, sink)
+        await self._cohort.end_step()
         await answer(sink, response.status, passed_on(response.headers) + call.headers(), data)
+        await self._cohort.end_step()
         return data
 
     async def _stream(self, call: OpenCall, response: Response, first: bytes, sink: Sink) -> None:

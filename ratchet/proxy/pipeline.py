@@ -17,6 +17,7 @@ from ratchet.ledger.users import user_of
 from ratchet.providers.upstream import BrokenError, NotSentError, Route, Routes
 from ratchet.proxy.attachments.sizes import measure
 from ratchet.proxy.breaker import Breaker, Breakers
+from ratchet.proxy.cohort import Cohort
 from ratchet.proxy.connection import JSON, SIMULATED, Caller, Sink, answer, passed_on, served_by
 from ratchet.proxy.forward import Forwarder, read_all, refuse_redirect, unreachable
 from ratchet.proxy.open_call import OpenCall, ProviderFailure, ProxyStats
@@ -82,7 +83,8 @@ class Pipeline:
         self._secrets = secrets
         self._cache = cache
         self.bounds = InputBounds(ledger)
-        self._forwarder = Forwarder(self._finish, secrets)
+        self._cohort = Cohort()
+        self._forwarder = Forwarder(self._finish, self._cohort, secrets)
         # The calls at providers, oldest first, each with its deadline and the time that it was sent.
         self._sent: dict[OpenCall, tuple[asyncio.Timeout, float]] = {}
         self._overdue: asyncio.TimerHandle | None = None
@@ -97,6 +99,7 @@ class Pipeline:
         """As `quote`, without blocking the event loop."""
         parts = dialect, body, caller.headers
         request = await asyncio.to_thread(Request, *parts) if caller.bulky else Request(*parts)
+        await self._cohort.end_step(caller.body_bytes)
         await self.bounds.prepare(request, route := self._route(dialect, request.limits.model, caller))
         return self._quote(request, route)
 
@@ -124,28 +127,31 @@ class Pipeline:
 
         Raises ApiError. Only a stream that runs out of time has been written to the sink by then.
         """
-        quote = await self.quote_async(dialect, body, caller)
-        key = self._cache_key(quote, caller)
-        if key and not caller.fresh and (receipt := await self._serve_cached(key, quote, caller, sink)):
-            return receipt
-        # A model that costs nothing cannot drain a cap, however it fails.
-        breaker = self.breakers.of(quote.route.provider, quote.route.model) if quote.worst_case else None
-        try:
-            if breaker:
-                await breaker.check(lambda: quote.route.probe(dialect.path))
-        except ApiError as error:
-            self._count_held_back(quote.route, error)
-            raise
-        call = await self._admit(quote, caller, sink)
-        if on_admitted:
-            on_admitted(call)
-        try:
-            data = await self._send(call, quote, breaker, sink)
-        except ApiError as error:
-            self._count_held_back(quote.route, error)
-            # If this call opened the breaker, its retry should not come before the trial.
-            error.retry_after_s = breaker.retry_after_s() if breaker else 1
-            raise
+        with self._cohort:
+            await self._cohort.end_step(caller.body_bytes)
+            quote = await self.quote_async(dialect, body, caller)
+            await self._cohort.end_step(caller.body_bytes)
+            key = self._cache_key(quote, caller)
+            if key and not caller.fresh and (receipt := await self._serve_cached(key, quote, caller, sink)):
+                return receipt
+            # A model that costs nothing cannot drain a cap, however it fails.
+            breaker = self.breakers.of(quote.route.provider, quote.route.model) if quote.worst_case else None
+            try:
+                if breaker:
+                    await breaker.check(lambda: quote.route.probe(dialect.path))
+            except ApiError as error:
+                self._count_held_back(quote.route, error)
+                raise
+            call = await self._admit(quote, caller, sink)
+            if on_admitted:
+                on_admitted(call)
+            try:
+                data = await self._send(call, quote, breaker, sink)
+            except ApiError as error:
+                self._count_held_back(quote.route, error)
+                # If this call opened the breaker, its retry should not come before the trial.
+                error.retry_after_s = breaker.retry_after_s() if breaker else 1
+                raise
         assert call.settlement
         if self._cache and key and data and _is_worth_caching(call.reply):
             with contextlib.suppress(StoreError):
@@ -210,7 +216,9 @@ class Pipeline:
                 asked_models=(limits.model, *limits.fallback_models),
                 is_retry=caller.is_moved,
             )
-            reservation = await self.ledger.reserve(claim, lambda: sink.left)
+            reservation = await self.ledger.reserve(
+                claim, lambda: sink.left, is_alone=self._cohort.has_one_call
+            )
         except BaseException as error:
             if recorder and placement:
                 recorder.withdraw(placement)

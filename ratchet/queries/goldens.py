@@ -25,8 +25,8 @@ from ratchet.goldens.model import Golden, GoldenVersion
 from ratchet.goldens.world.model import World
 from ratchet.queries.skills import per_store, skill_finder, stamp_of
 from ratchet.skills.skillset import PROJECT
-from ratchet.store.database import select_rows
 from ratchet.store.pagination import Page, cursor_at, key_in
+from ratchet.store.rows import select_rows
 from ratchet.traces.runs import task_id_of
 from ratchet.traces.store import Traces
 from ratchet.util.errors import ApiError

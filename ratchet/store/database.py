@@ -3,53 +3,28 @@
 import asyncio
 import contextlib
 import errno
-import itertools
+import math
 import os
 import sqlite3
 import tempfile
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
 import aiosqlite
 
 from ratchet.store import integrity
 from ratchet.store.integrity import NO_ROOM, error_name
 from ratchet.store.migrations import migrate, refuse_newer, version_of
-from ratchet.store.sql import Sql
 from ratchet.util.errors import UserError
-from ratchet.util.jsonio import loads
-
-_ROWS_PER_STATEMENT = 32
-# To a server, each statement is a round trip.
-_ROWS_PER_ROUND_TRIP = 512
 
 T = TypeVar("T")
 Work = Callable[[sqlite3.Connection], T]
 
 BUSY_TIMEOUT_S = 5.0
-
-
-def insert_rows(db: Sql, into: str, rows: Sequence[Sequence[Any]], after: str = "") -> None:
-    """Inserts many rows in few statements, since each statement hands over the interpreter lock.
-
-    `into` is the statement up to VALUES; `after` is any conflict clause.
-    """
-    step = _ROWS_PER_STATEMENT if isinstance(db, sqlite3.Connection) else _ROWS_PER_ROUND_TRIP
-    for start in range(0, len(rows), step):
-        chunk = rows[start : start + step]
-        values = ",".join(["(" + ",".join("?" * len(chunk[0])) + ")"] * len(chunk))
-        db.execute(f"{into} VALUES {values} {after}", list(itertools.chain.from_iterable(chunk)))
-
-
-def select_rows(db: Sql, columns: str, source: str, *params: Any) -> list[list[Any]]:
-    """Fetches rows in one step. SQLite gives them as one JSON value, so no column may be a blob."""
-    if not isinstance(db, sqlite3.Connection):
-        return list(map(list, db.execute(f"SELECT {columns} FROM {source}", params).fetchall()))
-    query = f"SELECT json_group_array(json_array({columns})) FROM {source}"
-    rows: list[list[Any]] = loads(db.execute(query, params).fetchone()[0])
-    return rows
+# Beside a slower commit than this, the trip to a thread and back is nothing.
+_QUICK_COMMIT_S = 0.002
 
 
 class StoreError(Exception):
@@ -144,6 +119,7 @@ class Database:
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
         # Set once a write meets damage, since further writes would spread it.
         self._damage: str | None = None
+        self._last_commit_s = math.inf
         self._writer = _Connection(self._check_and_connect, 64)
         self._reader = _Connection(self._connect, 64)
         self._scanner: _Connection | None = None
@@ -255,10 +231,11 @@ class Database:
 
         return await self._change(locked)
 
-    async def write_inline(self, work: Work[T]) -> T:
+    async def write_inline(self, work: Work[T], *, may_block: bool = False) -> T:
         """Runs brief `work` on the event loop if the lock is free, and only the commit in the thread.
 
-        In the thread, each statement would wait for a busy loop to let go of the interpreter's lock.
+        In the thread, each statement would wait for a busy loop to let go of the interpreter's lock. With
+        `may_block` the loop commits too, if the last commit was quick.
         """
         if not (self.read_only or self._damage) and (db := self._writer.if_idle()):
             try:
@@ -270,8 +247,17 @@ class Database:
                 if not isinstance(error, sqlite3.Error):
                     raise
             else:
-                return await self._run(self._writer, lambda db: _committed(db, lambda _: result))
+                in_place = may_block and self._last_commit_s < _QUICK_COMMIT_S
+                await self._run(self._writer, self._commit, in_place=in_place)
+                return result
         return await self.write(work)
+
+    def _commit(self, db: sqlite3.Connection) -> None:
+        began = time.perf_counter()
+        try:
+            _committed(db, lambda _: None)
+        finally:
+            self._last_commit_s = time.perf_counter() - began
 
     async def read(self, work: Work[T]) -> T:
         """Runs `work` on one snapshot. It never waits for a writer."""
@@ -326,9 +312,9 @@ class Database:
             raise DamagedError(self.path, self._damage)
         return self._run(self._writer, work)
 
-    async def _run(self, connection: _Connection, work: Work[T]) -> T:
+    async def _run(self, connection: _Connection, work: Work[T], *, in_place: bool = False) -> T:
         try:
-            return await connection.run(work)
+            return work(db) if in_place and (db := connection.if_idle()) else await connection.run(work)
         except (sqlite3.IntegrityError, sqlite3.ProgrammingError):
             raise
         except sqlite3.DatabaseError as error:

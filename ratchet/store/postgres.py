@@ -291,7 +291,7 @@ class PostgresDatabase:
     async def write(self, work: Callable[[PostgresConnection], T]) -> T:
         return await self._writer.run(work)
 
-    async def write_inline(self, work: Callable[[PostgresConnection], T]) -> T:
+    async def write_inline(self, work: Callable[[PostgresConnection], T], *, may_block: bool = False) -> T:
         """Never on the event loop, since each statement is a round trip."""
         return await self.write(work)
 

@@ -30,8 +30,11 @@ class Store(Protocol):
     async def write(self, work: Callable[[Sql], T]) -> T:
         """Only one write runs at a time, among all processes, and it is on disk when this returns."""
 
-    async def write_inline(self, work: Callable[[Sql], T]) -> T:
-        """As `write`, for brief work that may run on the event loop, and may be run again if it fails."""
+    async def write_inline(self, work: Callable[[Sql], T], *, may_block: bool = False) -> T:
+        """As `write`, for brief work that may run on the event loop, and may be run again if it fails.
+
+        With `may_block`, the loop may also wait for a quick disk.
+        """
 
     async def read(self, work: Callable[[Sql], T]) -> T:
         """Reads one snapshot, and never waits for a writer."""

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from ratchet.store.database import insert_rows, select_rows
 from ratchet.store.pagination import Page, cursor_at, key_in
+from ratchet.store.rows import insert_rows, select_rows
 from ratchet.traces.runs import SUMMARY_COLUMNS, Assembler, Run, RunSummary, StoredRun, fetch_run, summary_of
 from ratchet.traces.store import Traces
 from ratchet.util.errors import UserError

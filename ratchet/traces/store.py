@@ -11,7 +11,8 @@ from typing import Any, Literal, NamedTuple, Self, TypeVar
 import msgspec
 
 from ratchet.privacy.vault import KeyLostError, Sealed, Vault, fingerprint, load_key
-from ratchet.store.database import Database, insert_rows
+from ratchet.store.database import Database
+from ratchet.store.rows import insert_rows
 from ratchet.traces.ids import Chain
 from ratchet.traces.schema import TRACES_FILE, TRACES_MIGRATIONS
 from ratchet.util.clock import now_ms

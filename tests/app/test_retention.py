@@ -10,7 +10,8 @@ import time
 import pytest
 
 from ratchet.app.maintenance import apply_retention
-from ratchet.store.database import StoreError, insert_rows
+from ratchet.store.database import StoreError
+from ratchet.store.rows import insert_rows
 from ratchet.traces.purge import wipe
 from ratchet.traces.search import index_step
 from ratchet.traces.store import open_traces_file

@@ -9,7 +9,8 @@ from decimal import Decimal
 
 import pytest
 
-from ratchet.store.database import Database, StoreError, insert_rows
+from ratchet.store.database import Database, StoreError
+from ratchet.store.rows import insert_rows
 from ratchet.traces.purge import purge_runs
 from ratchet.traces.recording.calls import CallRecord, CallRow, write_records
 from ratchet.traces.runs import list_runs, load_run, task_of

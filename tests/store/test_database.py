@@ -2,10 +2,12 @@ import asyncio
 import sqlite3
 import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 
-from ratchet.store.database import DamagedError, Database, StoreError, insert_rows, select_rows
+from ratchet.store.database import DamagedError, Database, StoreError
+from ratchet.store.rows import insert_rows, select_rows
 from ratchet.util.errors import UserError
 from tests.support.ledger.money import locked, query, small_disk
 
@@ -58,6 +60,47 @@ async def test_an_inline_write_is_on_the_loop_only_while_the_writers_thread_has_
     asyncio.get_running_loop().call_soon(go_on.set)
     assert await database.write_inline(thread_of) is not threading.current_thread()
     assert await database.read(notes) == ["inline", "slow", "inline"]
+
+
+async def test_the_loop_waits_for_a_commit_only_where_it_may_and_the_last_was_quick(database, monkeypatch):
+    on_loop, clock = [], SimpleNamespace(now=0, monotonic=time.monotonic)
+    clock.perf_counter = lambda: clock.now
+    monkeypatch.setattr("ratchet.store.database.time", clock)
+
+    async def commit(takes_s, may_block):
+        def note(statement):
+            if statement == "COMMIT":
+                clock.now += takes_s
+                on_loop.append(threading.current_thread() is threading.main_thread())
+
+        await database.write_inline(
+            lambda db: (db.set_trace_callback(note), add("a")(db)), may_block=may_block
+        )
+        return on_loop[-1]
+
+    assert not await commit(0.001, may_block=True)
+    assert not await commit(0.001, may_block=False)
+    assert await commit(0.03, may_block=True)
+    assert not await commit(0.001, may_block=True)
+    assert await commit(0.001, may_block=True)
+    assert query(database.path, "SELECT count(*) FROM notes") == [(5,)]
+
+
+@pytest.mark.slow
+async def test_a_commit_on_the_loop_fails_like_any_other_on_a_full_disk(tmp_path, monkeypatch):
+    monkeypatch.setattr("ratchet.store.database._QUICK_COMMIT_S", 60)
+    with small_disk(tmp_path / "disk") as fill:
+        database = await opened(tmp_path / "disk" / "a.db")
+        try:
+            await database.write_inline(add("before"))
+            filler = fill()
+            with pytest.raises(StoreError, match="full"):
+                await database.write_inline(add("lost" * 10_000), may_block=True)
+            filler.unlink()
+            await database.write_inline(add("after"), may_block=True)
+            assert await database.read(notes) == ["before", "after"]
+        finally:
+            await database.close()
 
 
 async def test_a_durable_file_syncs_each_commit_and_its_folder_is_private(database):

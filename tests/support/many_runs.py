@@ -4,7 +4,7 @@ import random
 import time
 
 from ratchet.ledger.transaction import INSERT_CHARGES
-from ratchet.store.database import insert_rows
+from ratchet.store.rows import insert_rows
 from ratchet.traces.ids import Ids, name_of
 from ratchet.traces.recording.calls import CallRecord, CallRow, Packer, write_records
 from ratchet.wire.conversation import Message, Setup, ToolCall, text_message

@@ -13,7 +13,7 @@ from ratchet.ledger.estimates import INSERT_ESTIMATES
 from ratchet.ledger.models import Claim, Key
 from ratchet.ledger.totals import Totals
 from ratchet.ledger.windows import begin_windows, windows_on
-from ratchet.store.database import insert_rows
+from ratchet.store.rows import insert_rows
 
 # The default, then every whole hour from the west, where a date ends last.
 _OTHER_ZONES = ("UTC", *(f"Etc/GMT{hours:+}" for hours in range(12, -15, -1)))

@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import astuple, replace
 
 from ratchet.privacy.vault import Sealed
-from ratchet.store.database import insert_rows
+from ratchet.store.rows import insert_rows
 from ratchet.traces.store import Traces
 from ratchet.util.jsonio import dumps, dumps_text
 from ratchet.util.lru import LRUCache

@@ -117,7 +117,8 @@ class _Process:
             world.cancel_soon(world.random.choice(waiting), world.random.randrange(3))
         return result
 
-    write_inline = write
+    async def write_inline(self, work, *, may_block):
+        return await self.write(work)
 
     async def close(self):
         pass
@@ -301,7 +302,10 @@ class Operator:
     async def write(self, work):
         return work(self._db)
 
-    read = write_inline = write
+    async def write_inline(self, work, *, may_block):
+        return work(self._db)
+
+    read = write
 
     async def close(self):
         pass
