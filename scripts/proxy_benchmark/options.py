@@ -11,6 +11,8 @@ from ratchet.util.errors import did_you_mean
 # In the order of their turns. Ratchet's is close to those that it is compared with, since speed drifts.
 SERVERS = ("postgres", "workers", "bare", "ratchet", "litellm", "mitmproxy")
 WORKLOADS = ("small", "agent", "latency", "streams", "stored", "users", "disk", "capture")
+# A shared machine can run at half speed for several seconds, which must not fall on one server alone.
+_LONGEST_TURN_S = 2
 
 _ABOUT = """Measures Ratchet beside other proxies, in a network namespace that has only loopback.
 
@@ -25,6 +27,8 @@ workloads:
   capture  small calls beside 200 KB of prose or of contacts: the wait, and what kill -9 loses (Ratchet only)
 
 The server `postgres` is Ratchet with its ledger there, and `workers` is Ratchet with --workers 2.
+
+Under load, the servers take turns of at most 2 s until each has had --seconds. That is one round.
 
 Exit status: 0 measured, even if a target was missed; 1 a trial failed; 2 bad options or a missing program.
 """
@@ -45,6 +49,11 @@ class Options:
     profile: Path | None
     py_spy: str
     json: bool
+
+    @property
+    def turns(self) -> int:
+        """How many turns a trial under load is cut into. A profile needs a whole one."""
+        return 1 if self.profile else math.ceil(self.seconds / _LONGEST_TURN_S)
 
 
 def parse(arguments: Sequence[str]) -> Options:

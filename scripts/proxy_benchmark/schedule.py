@@ -20,6 +20,8 @@ Rounds = dict[str, dict[str, list[Figures]]]
 EMPTY, FULL = "empty store", "full store"
 ONE_USER, MANY_USERS = "one user", "10,000 users"
 PROSE, CONTACTS = "prose", "contact list"
+# These are one trial from start to end, and the rest are cut into turns.
+_UNCUT = ("streams", "disk", "capture")
 
 
 def rows_of(workload: str, options: Options) -> list[str]:
@@ -52,10 +54,15 @@ async def _run(workload: str, rows: list[str], options: Options) -> dict[str, li
             for row in rows:
                 measures[row] = await stack.enter_async_context(await _prepared(workload, row, options))
             for number in range(options.rounds):
-                for row in reversed(rows) if number % 2 else rows:
-                    if not number or _is_repeated(workload, row):
-                        print(f"{workload}, round {number + 1}: {row}", file=sys.stderr)
-                        results[row].append(await measures[row]())
+                print(f"{workload}, round {number + 1}", file=sys.stderr)
+                order = reversed(rows) if number % 2 else rows
+                turns: dict[str, list[Figures]] = {
+                    row: [] for row in order if not number or _is_repeated(workload, row)
+                }
+                for row in list(turns) * (1 if workload in _UNCUT else options.turns):
+                    turns[row].append(await measures[row]())
+                for row, taken in turns.items():
+                    results[row].append(workloads.combined(taken))
     except TrialError as error:
         lines = [f"{row} failed on {workload}: {error}", *getattr(error, "__notes__", ())]
         raise TrialError("\n".join(lines)) from None

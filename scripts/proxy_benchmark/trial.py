@@ -97,7 +97,7 @@ async def trial_of(
             )
             process = await stack.enter_async_context(running(launch, port, folder / "server"))
         try:
-            async with asyncio.timeout(options.seconds * options.rounds * len(SERVERS) + _OVERTIME_S):
+            async with asyncio.timeout(2 * options.seconds * options.rounds * len(SERVERS) + _OVERTIME_S):
                 counts = None
                 if server in RATCHETS:
                     await audit.drained(port)

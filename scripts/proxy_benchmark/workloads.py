@@ -1,4 +1,4 @@
-"""Each workload for one server. Some give a function that makes a trial, and the rest are one trial."""
+"""Each workload for one server. Some give a function that takes a turn, and the rest are one trial."""
 
 import asyncio
 import contextlib
@@ -38,8 +38,8 @@ Figures = dict[str, float]
 Measure = Callable[[], Awaitable[Figures]]
 
 WARM_UP_S = 2.0
-# A server that was paused for long has dropped its idle connections and children, and starts them anew.
-_WAKE_UP_S = 1.0
+# A server that was paused may have dropped its idle connections, and opens them anew.
+_WAKE_UP_S = 0.2
 TURNS = 100
 _LARGE_ALONE = 10
 _LARGE_AT_ONCE = 4
@@ -111,7 +111,7 @@ def _one_shots(count: int) -> list[OneShot]:
 async def _under_load(
     trial: Trial, callers: Sequence[Caller], name: str, key: str = KEY, *, share: float = 1
 ) -> Measure:
-    """Warms a server up. Between its trials it is paused, so that its idle work falls on no other's."""
+    """Warms a server up. Between its turns it is paused, so that its idle work falls on no other's."""
     process, calls = trial.process, 0
 
     async def load(seconds: float) -> tuple[Served, float]:
@@ -135,12 +135,13 @@ async def _under_load(
         await load(min(_WAKE_UP_S, trial.options.seconds))
         with trial.profiled(name):
             before = cpu_seconds()
-            served, elapsed = await load(trial.options.seconds * share)
+            served, elapsed = await load(trial.options.seconds * share / trial.options.turns)
             cpu, database_cpu = map(operator.sub, cpu_seconds(), before)
             await trial.verify(calls, runs := sum(caller.runs for caller in callers))
         process.signal(signal.SIGSTOP)
         return {
             "calls": served.calls,
+            "seconds": elapsed,
             "runs": runs,
             "calls_stored": trial.counts_before.stored_calls if trial.counts_before else 0,
             "requests_per_s": served.calls / elapsed,
@@ -157,6 +158,21 @@ async def _under_load(
     await load(WARM_UP_S * share)
     process.signal(signal.SIGSTOP)
     return measure
+
+
+def combined(turns: Sequence[Figures]) -> Figures:
+    """The figures of a trial, from those of its turns. Every call counts, and all the time that it took."""
+    if len(turns) == 1:
+        return turns[0]
+    each = {name: [turn[name] for turn in turns] for name in turns[0]}
+    calls, seconds = sum(each["calls"]), sum(each["seconds"])
+    means = ("cpu_us_per_call", "database_cpu_us_per_call", "mean_request_kb")
+    return (
+        turns[-1]
+        | {"calls": calls, "seconds": seconds, "requests_per_s": calls / seconds}
+        | {name: statistics.fmean(each[name], each["calls"]) for name in means}
+        | {name: statistics.median(each[name]) for name in ("p50_ms", "p99_ms")}
+    )
 
 
 async def streams(server: str, options: Options) -> Figures:
