@@ -63,7 +63,9 @@ class Report(Struct):
 
 
 def build(options: Options, hardware: dict[str, str], versions: dict[str, str], rounds: Rounds) -> Report:
-    method = {name: getattr(options, name) for name in ("rounds", "seconds", "connections", "streams")}
+    method = {
+        name: getattr(options, name) for name in ("rounds", "seconds", "turns", "connections", "streams")
+    }
     return Report(hardware, versions, method | {"profiled": bool(options.profile)}, judge(rounds), rounds)
 
 
@@ -77,8 +79,9 @@ def markdown(report: Report) -> str:
     parts = [
         "Machine: " + "; ".join(f"{name} {value}" for name, value in report.hardware.items()) + ".",
         "Versions: " + ", ".join(f"{name} {value}" for name, value in report.versions.items()) + ".",
-        f"Medians of interleaved rounds ({method['rounds']} of {method['seconds']:g} s), with throughput at "
-        f"{method['connections']} connections. Brackets hold the lowest and highest round."
+        f"Medians of interleaved rounds ({method['rounds']} of {method['seconds']:g} s, each in "
+        f"{method['turns']} turns), with throughput at {method['connections']} connections. "
+        "Brackets hold the lowest and highest round."
         + (" Ratchet was slowed by a profiler." if method["profiled"] else ""),
         _side_by_side(report),
         _table(["Target", "Goal", "Measured", "Result"], targets),

@@ -38,7 +38,7 @@ Figures = dict[str, float]
 Measure = Callable[[], Awaitable[Figures]]
 
 WARM_UP_S = 2.0
-# A server that was paused may have dropped its idle connections, and opens them anew.
+# Before a turn is timed, the server opens the connections to its upstream.
 _WAKE_UP_S = 0.2
 TURNS = 100
 _LARGE_ALONE = 10
@@ -114,16 +114,15 @@ async def _under_load(
     """Warms a server up. Between its turns it is paused, so that its idle work falls on no other's."""
     process, calls = trial.process, 0
 
-    async def load(seconds: float) -> tuple[Served, float]:
+    async def load(connections: list[Connection], seconds: float) -> tuple[Served, float]:
         nonlocal calls
-        async with connected(process.port, len(callers)) as connections:
-            for connection in connections:
-                connection.key = key
-            began = time.perf_counter()
-            served = await keep_calling(connections, callers, seconds)
-            await trial.drained()
-            calls += served.calls
-            return served, time.perf_counter() - began
+        for connection in connections:
+            connection.key = key
+        began = time.perf_counter()
+        served = await keep_calling(connections, callers, seconds)
+        await trial.drained()
+        calls += served.calls
+        return served, time.perf_counter() - began
 
     def cpu_seconds() -> list[float]:
         return [process.cpu_seconds(), trial.database.process.cpu_seconds() if trial.database else 0]
@@ -132,12 +131,13 @@ async def _under_load(
         # What an earlier trial wrote must not be flushed on this one's time.
         os.sync()
         process.signal(signal.SIGCONT)
-        await load(min(_WAKE_UP_S, trial.options.seconds))
-        with trial.profiled(name):
-            before = cpu_seconds()
-            served, elapsed = await load(trial.options.seconds * share / trial.options.turns)
-            cpu, database_cpu = map(operator.sub, cpu_seconds(), before)
-            await trial.verify(calls, runs := sum(caller.runs for caller in callers))
+        async with connected(process.port, len(callers)) as connections:
+            await load(connections, min(_WAKE_UP_S, trial.options.seconds))
+            with trial.profiled(name):
+                before = cpu_seconds()
+                served, elapsed = await load(connections, trial.options.seconds * share / trial.options.turns)
+                cpu, database_cpu = map(operator.sub, cpu_seconds(), before)
+        await trial.verify(calls, runs := sum(caller.runs for caller in callers))
         process.signal(signal.SIGSTOP)
         return {
             "calls": served.calls,
@@ -153,15 +153,16 @@ async def _under_load(
             "p99_ms": _p99(served.latencies) * 1e3,
         }
 
-    # The first call alone can outlast a warm-up, where it sets off imports.
-    await load(1e-3)
-    await load(WARM_UP_S * share)
+    async with connected(process.port, len(callers)) as connections:
+        # The first call alone can outlast a warm-up, where it sets off imports.
+        await load(connections, 1e-3)
+        await load(connections, WARM_UP_S * share)
     process.signal(signal.SIGSTOP)
     return measure
 
 
 def combined(turns: Sequence[Figures]) -> Figures:
-    """The figures of a trial, from those of its turns. Every call counts, and all the time that it took."""
+    """The figures of a trial, from those of its turns. p50 is the median turn's, and p99 the worst's."""
     if len(turns) == 1:
         return turns[0]
     each = {name: [turn[name] for turn in turns] for name in turns[0]}
@@ -171,7 +172,7 @@ def combined(turns: Sequence[Figures]) -> Figures:
         turns[-1]
         | {"calls": calls, "seconds": seconds, "requests_per_s": calls / seconds}
         | {name: statistics.fmean(each[name], each["calls"]) for name in means}
-        | {name: statistics.median(each[name]) for name in ("p50_ms", "p99_ms")}
+        | {"p50_ms": statistics.median(each["p50_ms"]), "p99_ms": max(each["p99_ms"])}
     )
 
 
