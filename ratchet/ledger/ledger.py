@@ -41,7 +41,7 @@ class _Waiter:
     claim: Claim
     since: float
     has_left: Callable[[], bool] | None
-    is_alone: bool
+    is_alone: Callable[[], bool] | None
     future: asyncio.Future[Reservation]
 
 
@@ -133,12 +133,15 @@ class Ledger:
         return len(self._waiting)
 
     async def reserve(
-        self, claim: Claim, has_left: Callable[[], bool] | None = None, *, is_alone: bool = False
+        self,
+        claim: Claim,
+        has_left: Callable[[], bool] | None = None,
+        is_alone: Callable[[], bool] | None = None,
     ) -> Reservation:
         """Reserves a claim's money, and returns once that is on disk. Raises ApiError if it is refused.
 
         A claim that would fit once others settle waits, unless `has_left` says that nobody wants it now.
-        `is_alone` says that the event loop has no other call to serve meanwhile.
+        `is_alone` says whether no other call would be held up if the event loop waited for the disk.
         """
         loop = asyncio.get_running_loop()
         future: asyncio.Future[Reservation] = loop.create_future()
@@ -214,9 +217,9 @@ class Ledger:
                 _write_filler(db)
             return outcomes, transaction.alerts, transaction.windows
 
-        is_alone = len(pending) == 1 and pending[0].is_alone
+        may_block = len(pending) == 1 and bool(pending[0].is_alone and pending[0].is_alone())
         try:
-            outcomes, alerts, self._windows = await self._db.write_inline(post, may_block=is_alone)
+            outcomes, alerts, self._windows = await self._db.write_inline(post, may_block=may_block)
             if self.failure:
                 log.warning("ledger can be written again")
             self._unwritten, self.failure = [], None

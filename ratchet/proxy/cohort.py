@@ -23,7 +23,6 @@ class Cohort:
     def __exit__(self, *_: object) -> None:
         self._calls -= 1
 
-    @property
     def has_one_call(self) -> bool:
         return self._calls == 1
 

@@ -205,7 +205,6 @@ class Forwarder:
         await self._end(call, sink)
         await self._cohort.end_step()
         await answer(sink, response.status, passed_on(response.headers) + call.headers(), data)
-        await self._cohort.end_step()
         return data
 
     async def _stream(self, call: OpenCall, response: Response, first: bytes, sink: Sink) -> None:

@@ -152,6 +152,7 @@ class Pipeline:
                 # If this call opened the breaker, its retry should not come before the trial.
                 error.retry_after_s = breaker.retry_after_s() if breaker else 1
                 raise
+            await self._cohort.end_step()
         assert call.settlement
         if self._cache and key and data and _is_worth_caching(call.reply):
             with contextlib.suppress(StoreError):
@@ -216,9 +217,7 @@ class Pipeline:
                 asked_models=(limits.model, *limits.fallback_models),
                 is_retry=caller.is_moved,
             )
-            reservation = await self.ledger.reserve(
-                claim, lambda: sink.left, is_alone=self._cohort.has_one_call
-            )
+            reservation = await self.ledger.reserve(claim, lambda: sink.left, self._cohort.has_one_call)
         except BaseException as error:
             if recorder and placement:
                 recorder.withdraw(placement)

@@ -238,6 +238,7 @@ class Database:
         `may_block` the loop commits too, if the last commit was quick.
         """
         if not (self.read_only or self._damage) and (db := self._writer.if_idle()):
+            changes = db.total_changes
             try:
                 db.execute("BEGIN IMMEDIATE")
                 result = work(db)
@@ -248,14 +249,16 @@ class Database:
                     raise
             else:
                 in_place = may_block and self._last_commit_s < _QUICK_COMMIT_S
-                await self._run(self._writer, self._commit, in_place=in_place)
+                # A commit with nothing to write says nothing of the disk.
+                commit = self._timed_commit if db.total_changes > changes else _commit
+                await self._run(self._writer, commit, in_place=in_place)
                 return result
         return await self.write(work)
 
-    def _commit(self, db: sqlite3.Connection) -> None:
+    def _timed_commit(self, db: sqlite3.Connection) -> None:
         began = time.perf_counter()
         try:
-            _committed(db, lambda _: None)
+            _commit(db)
         finally:
             self._last_commit_s = time.perf_counter() - began
 
@@ -361,6 +364,10 @@ def _remedy(error: Exception) -> str:
 def _snapshot(db: sqlite3.Connection, work: Work[T]) -> T:
     db.execute("BEGIN")
     return _committed(db, work)
+
+
+def _commit(db: sqlite3.Connection) -> None:
+    _committed(db, lambda _: None)
 
 
 def _committed(db: sqlite3.Connection, work: Work[T]) -> T:

@@ -2,12 +2,25 @@
 
 import asyncio
 import itertools
+import threading
 
 import httpx
 import pytest
 
+from ratchet.proxy.client import PipelineClient
 from ratchet.proxy.cohort import Cohort
-from tests.support.vendors.proxy import HELLO, HELLO_COST, ask, charges, runs_of, speaks
+from tests.support.vendors.proxy import (
+    HELLO,
+    HELLO_COST,
+    ask,
+    body_for,
+    charges,
+    events_of,
+    runs_of,
+    speaks,
+    streams,
+    until,
+)
 
 
 async def steps_of(sizes):
@@ -34,9 +47,9 @@ def test_a_call_alone_never_gives_way():
     cohort = Cohort()
     with cohort:
         with pytest.raises(ZeroDivisionError), cohort:
-            assert (cohort.has_one_call, len(list(cohort.end_step()))) == (False, 1)
+            assert (cohort.has_one_call(), len(list(cohort.end_step()))) == (False, 1)
             raise ZeroDivisionError
-        assert (cohort.has_one_call, len(list(cohort.end_step()))) == (True, 0)
+        assert (cohort.has_one_call(), len(list(cohort.end_step()))) == (True, 0)
 
 
 async def test_a_call_that_is_stopped_after_any_step_is_charged_just_what_was_billed(
@@ -59,3 +72,27 @@ async def test_a_call_that_is_stopped_after_any_step_is_charged_just_what_was_bi
     assert set(statuses[:-1]) == {503}
     # Some were stopped before they were sent, and some after.
     assert 1 < len(await runs_of(proxy)) == len(upstream.requests) < len(statuses)
+
+
+async def test_the_loop_may_wait_for_the_disk_only_while_one_call_is_served(proxy, upstream, monkeypatch):
+    ledger, allowed, go_on = proxy.pipeline.ledger, [], threading.Event()
+    write_inline = ledger._db.write_inline
+
+    def noted(work, *, may_block):
+        allowed.append(may_block)
+        return write_inline(work, may_block=may_block)
+
+    monkeypatch.setattr(ledger._db, "write_inline", noted)
+    upstream.handler = streams(go_on, *events_of("chat"))
+    stream = asyncio.create_task(ask(proxy, stream=True))
+    await until(lambda: upstream.requests)
+    assert allowed == [True]
+    upstream.handler = speaks(lambda *_: HELLO)
+    assert (await ask(proxy)).is_success
+    go_on.set()
+    assert (await stream).is_success
+    # The first of a burst is alone when it asks, and no longer when its turn to be written comes.
+    client = PipelineClient(proxy.pipeline)
+    await asyncio.gather(*(client.complete("chat", body_for(), "agent") for _ in range(3)))
+    assert len(allowed) > 2
+    assert not any(allowed[1:])

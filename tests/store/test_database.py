@@ -81,6 +81,7 @@ async def test_the_loop_waits_for_a_commit_only_where_it_may_and_the_last_was_qu
     assert not await commit(0.001, may_block=True)
     assert not await commit(0.001, may_block=False)
     assert await commit(0.03, may_block=True)
+    await database.write_inline(lambda db: db.set_trace_callback(None))
     assert not await commit(0.001, may_block=True)
     assert await commit(0.001, may_block=True)
     assert query(database.path, "SELECT count(*) FROM notes") == [(5,)]
