@@ -1,11 +1,12 @@
 """Compares two versions of the skills file by file, and writes and parses unified diffs."""
 
+import operator
 import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from difflib import SequenceMatcher
-from itertools import groupby, pairwise
+from itertools import compress, count, groupby, pairwise
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -41,7 +42,7 @@ class ChangedRange(NamedTuple):
 
 
 def common_prefix(a: Sequence[str], b: Sequence[str]) -> int:
-    return next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
+    return next(compress(count(), map(operator.ne, a, b)), min(len(a), len(b)))
 
 
 def differing_middle(old: Sequence[str], new: Sequence[str]) -> ChangedRange:
