@@ -1,5 +1,6 @@
 """A user's machine with the real Claude Code, Codex and opencode, and a model that follows their skill."""
 
+import itertools
 import json
 import os
 import re
@@ -7,7 +8,6 @@ import subprocess
 from pathlib import Path
 
 from ratchet.sim.model.fallbacks import minimal_instance
-from ratchet.skills.diff import common_prefix
 from tests.support.project import RATCHET
 from tests.support.upstream import KEY, custom_call, text, tool_call, transcript
 
@@ -95,13 +95,14 @@ def _delegate(tools):
 
 def with_prompt_caching(write_reply):
     """OpenAI caches unasked: a prefix that it has seen, from 1,024 tokens, in steps of 128."""
-    seen = []
+    seen = set()
 
     def write(body, said):
         prompt = json.dumps([body.get(name) for name in ("model", "tools", "instructions", "input")])
-        shared = max((common_prefix(prompt, earlier) for earlier in seen), default=0)
-        seen.append(prompt)
-        cached = min(shared // 4, said.tokens_in) // 128 * 128
+        steps = (prompt[end - 512 : end] for end in range(512, len(prompt) + 1, 512))
+        prefixes = set(itertools.accumulate(map(hash, steps), lambda *pair: hash(pair)))
+        cached = min(len(prefixes & seen), said.tokens_in // 128) * 128
+        seen.update(prefixes)
         whole, events = write_reply(body, said)
         reported = f'"cached_tokens": {cached if cached >= 1024 else 0}'
         whole, *events = (
